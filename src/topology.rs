@@ -1,0 +1,100 @@
+//! What discovery tells the workers, and what they tell it back.
+//!
+//! These types are the only meeting point of the control plane and the data plane.
+
+use std::ops::AddAssign;
+use std::time::{Duration, Instant};
+
+use crate::address::Address;
+
+/// An immutable snapshot of where one route's requests may go. Workers may skip snapshots.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topology {
+    /// The last node that Sentinel elected and that confirmed the role.
+    pub master: Option<Master>,
+    pub gate: Gate,
+    pub guard: Option<Guard>,
+    /// Replicas of `master` that are healthy and within the lag limit, in a stable order.
+    pub replicas: Vec<Address>,
+    pub hold_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Master {
+    pub address: Address,
+    /// Rises by one whenever another process becomes the master: a failover, or a restart.
+    /// Unlike Sentinel's epoch, it never goes back.
+    pub tenure: u64,
+    /// Offsets prove that this node has every write that the master of the tenure before had
+    /// answered by this time.
+    pub survived_until: Option<Instant>,
+}
+
+/// Which requests may be sent to the master.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Open,
+    /// A failover is under way and the master still serves. Writes are held.
+    ReadsOnly {
+        since: Instant,
+    },
+    /// No node is known to be the master. Everything is held.
+    Shut {
+        since: Instant,
+    },
+}
+
+/// A write is acknowledged only once the replicas have it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guard {
+    /// How many replicas must confirm; at least one.
+    pub replicas: u32,
+    /// Where an ACL refuses WAIT, refuse the write instead of acknowledging it.
+    pub strict: bool,
+}
+
+/// From a worker to discovery.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// A link broke, or the node refused as a master would not. Ask the sentinels and the node now.
+    Suspect,
+    /// Every worker sends this once for each new tenure that it sees, when writes flow again.
+    Resumed(Pause),
+}
+
+/// One worker's account of a change of master.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pause {
+    /// The tenure that began.
+    pub tenure: u64,
+    /// When the oldest request that the former master left unanswered was sent or held.
+    pub stalled_since: Option<Instant>,
+    pub resumed_at: Instant,
+    /// When the former master answered the last write that a client was told had succeeded.
+    pub last_acknowledged: Option<Instant>,
+    pub cost: Cost,
+}
+
+/// Requests by what the loss of a master did to them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// Waited for a master before they were sent.
+    pub held: u64,
+    /// Reads, refused requests and blocking pops that were sent again.
+    pub resent: u64,
+    pub in_doubt: u64,
+    /// Answered with an error because no master came in time.
+    pub expired: u64,
+    /// Dropped unsent because their client had gone.
+    pub abandoned: u64,
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.held += other.held;
+        self.resent += other.resent;
+        self.in_doubt += other.in_doubt;
+        self.expired += other.expired;
+        self.abandoned += other.abandoned;
+    }
+}
