@@ -1,5 +1,7 @@
 //! Masterline: a RESP proxy that forwards to the master that Redis Sentinel elected.
 
 pub mod address;
+pub mod config;
+pub mod net;
 pub mod policy;
 pub mod topology;
