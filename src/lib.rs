@@ -4,4 +4,6 @@ pub mod address;
 pub mod config;
 pub mod net;
 pub mod policy;
+pub mod sentinel;
+pub mod status;
 pub mod topology;

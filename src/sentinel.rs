@@ -1,0 +1,5 @@
+//! Drives one route's discovery: the only writer of its topology.
+
+mod feed;
+
+pub use feed::{Feed, Publisher};

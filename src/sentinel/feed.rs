@@ -1,0 +1,95 @@
+//! The channel between one route's discovery and its workers.
+//!
+//! A worker never blocks on it and never takes a lock to read the topology.
+
+use std::future;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tokio::sync::{Notify, mpsc, watch};
+
+use crate::topology::{Pause, Signal, Topology};
+
+/// A worker's end.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    shared: Arc<Shared>,
+    changes: watch::Receiver<()>,
+    pauses: mpsc::UnboundedSender<Pause>,
+}
+
+/// Discovery's end.
+#[derive(Debug)]
+pub struct Publisher {
+    shared: Arc<Shared>,
+    changes: watch::Sender<()>,
+    /// Bounded in effect: each worker sends one for each tenure.
+    pauses: mpsc::UnboundedReceiver<Pause>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    topology: ArcSwap<Topology>,
+    suspect: Notify,
+}
+
+impl Feed {
+    pub fn new(topology: Topology) -> (Publisher, Self) {
+        let shared = Arc::new(Shared {
+            topology: ArcSwap::from_pointee(topology),
+            suspect: Notify::new(),
+        });
+        let (notify, changes) = watch::channel(());
+        let (pauses, received) = mpsc::unbounded_channel();
+        let publisher = Publisher {
+            shared: Arc::clone(&shared),
+            changes: notify,
+            pauses: received,
+        };
+        let feed = Self {
+            shared,
+            changes,
+            pauses,
+        };
+        (publisher, feed)
+    }
+
+    pub fn topology(&self) -> Arc<Topology> {
+        self.shared.topology.load_full()
+    }
+
+    /// Waits for a topology published since this last returned. Cancel-safe. Never resolves once
+    /// discovery is gone.
+    pub async fn changed(&mut self) {
+        if self.changes.changed().await.is_err() {
+            future::pending().await
+        }
+    }
+
+    /// Never blocks. Suspicions that discovery has not seen yet count as one.
+    pub fn signal(&self, signal: Signal) {
+        match signal {
+            Signal::Suspect => self.shared.suspect.notify_one(),
+            // Once discovery is gone nobody wants the account.
+            Signal::Resumed(pause) => drop(self.pauses.send(pause)),
+        }
+    }
+}
+
+impl Publisher {
+    /// Wakes the workers, unless the topology is the one they have.
+    pub fn publish(&self, topology: Topology) {
+        if **self.shared.topology.load() != topology {
+            self.shared.topology.store(Arc::new(topology));
+            self.changes.send_replace(());
+        }
+    }
+
+    /// The next signal from any worker. Cancel-safe.
+    pub async fn signal(&mut self) -> Signal {
+        tokio::select! {
+            Some(pause) = self.pauses.recv() => Signal::Resumed(pause),
+            () = self.shared.suspect.notified() => Signal::Suspect,
+        }
+    }
+}
