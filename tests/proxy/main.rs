@@ -1,0 +1,15 @@
+//! Runs the real `masterline` binary against real Redis and Sentinel processes.
+
+mod protocol;
+
+use testkit::{Deployment, Proxy, ProxyBuilder};
+
+const BINARY: &str = match option_env!("CARGO_BIN_EXE_masterline") {
+    Some(path) => path,
+    None => "masterline",
+};
+
+/// A proxy that is told of the deployment's first sentinel only.
+fn proxy_for(deployment: &Deployment) -> ProxyBuilder {
+    Proxy::builder(BINARY).follow(deployment)
+}
