@@ -1,9 +1,12 @@
 //! Masterline: a RESP proxy that forwards to the master that Redis Sentinel elected.
 
 pub mod address;
+pub mod command;
 pub mod config;
 pub mod net;
 pub mod policy;
+pub mod resp;
 pub mod sentinel;
+pub mod stats;
 pub mod status;
 pub mod topology;
