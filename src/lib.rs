@@ -1,8 +1,11 @@
 //! Masterline: a RESP proxy that forwards to the master that Redis Sentinel elected.
 
 pub mod address;
+pub mod admin;
 pub mod command;
 pub mod config;
+pub mod logging;
+pub mod metrics;
 pub mod net;
 pub mod policy;
 pub mod resp;
