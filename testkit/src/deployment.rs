@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use builder::{DeploymentBuilder, Place};
 
-use crate::{Ca, PATIENCE, Port, Server, Value, wait_for, wait_until, wait_within};
+use crate::{Ca, PATIENCE, Port, Server, Value, server_version, wait_for, wait_until, wait_within};
 
 pub struct Deployment {
     nodes: Vec<Server>,
@@ -156,6 +156,35 @@ impl Deployment {
         self.sentinels.push(Server::spawn(launch));
         self.sentinels[index].wait_up();
         &self.sentinels[index]
+    }
+
+    /// Has Sentinel demote an old master after about 5 s, not 11 s, and see the result within 1 s.
+    /// The timers are fixed before Redis 7.0.
+    #[track_caller]
+    pub fn hasten(&self) {
+        if server_version().at_least(7, 0) {
+            for sentinel in &self.sentinels {
+                assert_eq!(
+                    sentinel.run("SENTINEL DEBUG INFO-PERIOD 1000 PUBLISH-PERIOD 1000"),
+                    "OK"
+                );
+            }
+        }
+    }
+
+    /// Waits until this many proxies listen to the events of every sentinel.
+    #[track_caller]
+    pub fn wait_followed(&self, proxies: usize) {
+        for sentinel in &self.sentinels {
+            wait_until("proxies to subscribe to every sentinel", || {
+                sentinel
+                    .run("CLIENT LIST")
+                    .text()
+                    .matches(" flags=P")
+                    .count()
+                    >= proxies
+            });
+        }
     }
 
     /// Changes `down-after-milliseconds` on every sentinel.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 pub use builder::ProxyBuilder;
 use tempfile::TempDir;
 
-use crate::{Client, Endpoint, Port, Process, Response, http_get, wait_until};
+use crate::{Client, Endpoint, Port, Process, Response, Value, http_get, wait_until};
 
 /// It dereferences to its [`Process`], for `signal`, `log`, `wait_exit` and `usage`.
 pub struct Proxy {
@@ -101,6 +101,18 @@ impl Proxy {
     #[track_caller]
     pub fn wait_ready(&self) {
         self.wait_ok("/readyz");
+    }
+
+    /// Waits until a new client without a login gets an answer from a master.
+    #[track_caller]
+    pub fn wait_serving(&self) {
+        self.wait_alive("to serve a new client", || {
+            let reply = self
+                .endpoint()
+                .try_connect()
+                .and_then(|mut client| client.try_call(["EXISTS", "any"]));
+            matches!(reply, Ok(Value::Int(_)))
+        });
     }
 
     #[track_caller]

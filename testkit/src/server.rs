@@ -1,5 +1,6 @@
 //! One Redis or Sentinel process, and the choice of the binary that runs it.
 
+use std::io::{self, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -30,6 +31,19 @@ pub fn server_version() -> ServerVersion {
         ServerVersion::parse(&text).unwrap_or_else(|| panic!("no version in {text:?}"))
     });
     *VERSION
+}
+
+/// Whether the server is too old for a test of `feature`. If so, says so past the output capture.
+pub fn server_lacks(feature: &str, major: u32, minor: u32) -> bool {
+    let lacks = !server_version().at_least(major, minor);
+    if lacks {
+        writeln!(
+            io::stderr(),
+            "not tested: {feature} needs Redis {major}.{minor}"
+        )
+        .expect("no stderr");
+    }
+    lacks
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,26 @@
 use std::fs;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Lets this process, and those that it starts later, open as many descriptors as the system allows.
+#[track_caller]
+pub fn raise_descriptor_limit(needed: u64) {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    assert!(
+        maximum.is_none_or(|most| most >= needed),
+        "`ulimit -Hn` must be at least {needed}"
+    );
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )
+    .expect("cannot raise the limit");
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     pid: u32,

@@ -1,5 +1,11 @@
 //! Runs the real `masterline` binary against real Redis and Sentinel processes.
 
+mod credentials;
+mod drills;
+mod fate;
+mod identity;
+mod links;
+mod neighbours;
 mod protocol;
 
 use testkit::{Deployment, Proxy, ProxyBuilder};

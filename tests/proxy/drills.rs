@@ -1,0 +1,191 @@
+//! Failovers under the standard load: eight writers and eight readers that never resend.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use testkit::{Client, Deployment, Load, LoadBuilder, Proxy, Report, Server, wait_until};
+
+use crate::proxy_for;
+
+/// Sentinel demotes a live old master only after about 11 s, and its stray writes vanish then.
+const WATCH: Duration = Duration::from_secs(14);
+const WRITERS: usize = 8;
+
+#[test]
+fn a_planned_failover_led_by_a_learned_sentinel_goes_unnoticed() {
+    let redis = Deployment::start();
+    let proxy = proxy_for(&redis).start();
+    let load = load_on(&redis, &proxy);
+    redis.failover(2);
+    watch(&redis, load).assert_flawless();
+}
+
+#[test]
+fn a_planned_failover_goes_unnoticed_on_four_threads() {
+    let redis = Deployment::start();
+    let proxy = proxy_for(&redis).args(["--threads", "4"]).start();
+    let load = load_on(&redis, &proxy);
+    redis.failover(1);
+    watch(&redis, load).assert_flawless();
+}
+
+#[test]
+fn a_crash_fails_only_the_writes_in_flight() {
+    let redis = Deployment::start();
+    let proxy = proxy_for(&redis).start();
+    let load = load_on(&redis, &proxy);
+    crash(&redis);
+    assert_only_writes_in_flight_suffered(&watch(&redis, load));
+}
+
+#[test]
+fn a_frozen_master_fails_only_the_writes_in_flight() {
+    let redis = Deployment::start();
+    let proxy = proxy_for(&redis).start();
+    let load = load_on(&redis, &proxy);
+    let old = redis.master();
+    old.freeze();
+    redis.wait_switch(old);
+    load.wait_flowing();
+    old.thaw();
+    let report = watch(&redis, load);
+    assert_only_writes_in_flight_suffered(&report);
+    assert!(report.in_doubt() > 0, "{report}");
+}
+
+#[test]
+fn a_crash_on_the_stock_down_after_is_a_long_pause() {
+    let down_after = Duration::from_secs(30);
+    let redis = Deployment::builder().down_after(down_after).start();
+    let proxy = proxy_for(&redis).start();
+    let load = load_on(&redis, &proxy);
+    crash(&redis);
+    let report = watch(&redis, load);
+    assert_only_writes_in_flight_suffered(&report);
+    // Sentinel counts from the last answered PING, up to a second before the crash.
+    assert!(
+        report.longest_pause > down_after - Duration::from_secs(2),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_running_script_is_never_both_acknowledged_and_lost() {
+    let redis = Deployment::start();
+    let proxy = proxy_for(&redis).start();
+    let load = load_on(&redis, &proxy);
+    let mut client = proxy.client();
+    send_slow_write(&mut client, Duration::from_millis(400));
+    let master = redis.failover(1);
+    let reply = client.read();
+
+    // Writes that queued behind the script share its fate.
+    let report = watch(&redis, load);
+    report.assert_only_in_doubt();
+    assert_eq!(report.lost, 0, "{report}");
+    if reply == 1 {
+        assert_eq!(master.run("GET slow"), "1");
+    } else {
+        reply.assert_error("INDOUBT");
+    }
+    assert!(client.run("INCR slow").int() <= 2, "the script ran twice");
+}
+
+#[test]
+fn an_old_master_that_restarts_gets_no_request() {
+    let redis = Deployment::start();
+    let proxy = proxy_for(&redis).start();
+    let load = load_on(&redis, &proxy);
+    let old = crash(&redis);
+    old.restart();
+    assert!(old.is_master());
+
+    wait_until("the old master's demotion", || {
+        assert_eq!(
+            proxy.client().run("HSET newcomer field value").error_code(),
+            None
+        );
+        // The demotion closes this connection; after it, replication counts as calls.
+        old.ask(["INFO", "everything"]).is_some_and(|info| {
+            let info = info.text();
+            let requests =
+                ["rpush", "hget", "hset"].map(|name| info.contains(&format!("cmdstat_{name}:")));
+            assert!(
+                info.contains("role:slave") || requests == [false; 3],
+                "{info}"
+            );
+            info.contains("role:slave")
+        })
+    });
+    assert_only_writes_in_flight_suffered(&watch(&redis, load));
+    assert_eq!(old.calls("hget"), 0);
+}
+
+#[test]
+fn ten_planned_failovers_go_unnoticed_on_two_proxies() {
+    ten_failovers_on_two_proxies(|load| load.pace(Duration::from_millis(20)));
+}
+
+#[test]
+fn ten_planned_failovers_keep_pipelines_in_order() {
+    ten_failovers_on_two_proxies(|load| load.pipeline(8).mixed().pace(Duration::from_millis(80)));
+}
+
+/// Sends a script that runs for `period`, then increments `slow` and returns it.
+pub fn send_slow_write(client: &mut Client, period: Duration) {
+    let script = "local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end
+        local finish = now() + ARGV[1]
+        while now() < finish do end
+        return redis.call('INCR', KEYS[1])";
+    client.send(["EVAL", script, "1", "slow", &period.as_micros().to_string()]);
+}
+
+fn ten_failovers_on_two_proxies(shape: fn(LoadBuilder) -> LoadBuilder) {
+    let redis = Deployment::start();
+    redis.hasten();
+    let proxies = [(); 2].map(|()| proxy_for(&redis).start());
+    let loads = proxies
+        .each_ref()
+        .map(|proxy| shape(Load::builder(proxy.endpoint())).start());
+    redis.wait_followed(proxies.len());
+    for round in 0..10 {
+        redis.failover(round % 3);
+        redis.wait_settled();
+        loads.iter().for_each(Load::wait_flowing);
+    }
+    for load in loads {
+        load.finish(&mut redis.master().client()).assert_flawless();
+    }
+}
+
+fn load_on(redis: &Deployment, proxy: &Proxy) -> Load {
+    let load = Load::builder(proxy.endpoint()).start();
+    redis.wait_followed(1);
+    load
+}
+
+/// Kills the master, and returns it once the sentinels have switched.
+fn crash(redis: &Deployment) -> &Server {
+    let old = redis.master();
+    old.kill();
+    redis.wait_switch(old);
+    old
+}
+
+/// Keeps the load running until Sentinel has done all that it will, and then audits it.
+fn watch(redis: &Deployment, load: Load) -> Report {
+    let switched = Instant::now();
+    let master = redis.wait_settled();
+    sleep(WATCH.saturating_sub(switched.elapsed()));
+    load.wait_flowing();
+    load.finish(&mut master.client())
+}
+
+/// Each writer has one write in flight, and at most one more that the master had not passed on.
+fn assert_only_writes_in_flight_suffered(report: &Report) {
+    report.assert_only_in_doubt();
+    assert!(
+        report.in_doubt() <= WRITERS && report.lost <= WRITERS,
+        "{report}"
+    );
+}
