@@ -4,6 +4,7 @@ pub mod address;
 pub mod admin;
 pub mod command;
 pub mod config;
+pub mod discovery;
 pub mod logging;
 pub mod metrics;
 pub mod net;

@@ -21,10 +21,14 @@ pub struct RouteStatus {
     pub quorum: Option<u32>,
     pub down_after_seconds: Option<f64>,
     pub hold_timeout_seconds: f64,
+    /// For how long, in all, writes have been held.
+    pub held_seconds: f64,
     pub sentinels: Vec<Sentinel>,
     pub replicas: Vec<Replica>,
     /// Present while writes are acknowledged only once replicas have them.
     pub guard: Option<Guard>,
+    pub sentinel_failures: Failures,
+    pub redis_failures: Failures,
     /// The latest finished incidents, oldest first.
     pub incidents: Vec<Incident>,
 }
@@ -104,4 +108,12 @@ pub enum GuardReason {
     MasterSuspected,
     #[strum(to_string = "a failover has begun and not finished")]
     FailoverUnfinished,
+}
+
+/// The proxy's own health checks that failed so far, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failures {
+    pub auth: u64,
+    pub tls: u64,
+    pub other: u64,
 }

@@ -113,6 +113,26 @@ impl Kind {
     }
 }
 
+/// The summary for the log.
+impl fmt::Display for Incident {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind, self.from)?;
+        if self.kind.is_failover() {
+            write!(f, " to {} at epoch {}", self.to, self.epoch)?;
+        }
+        write!(f, "; paused {:.3} s", self.duration_seconds)?;
+        if let Some(cost) = self.cost {
+            write!(f, "; {} held, {} resent", cost.held, cost.resent)?;
+            write!(f, ", {} in doubt, {} expired", cost.in_doubt, cost.expired)?;
+            write!(f, ", {} abandoned", cost.abandoned)?;
+        }
+        match self.verdict {
+            Some(verdict) => write!(f, "; verdict: {verdict}"),
+            None => Ok(()),
+        }
+    }
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

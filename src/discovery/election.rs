@@ -1,0 +1,127 @@
+//! Which node Sentinel has elected, from the claims of all sentinels.
+//!
+//! The highest epoch wins and stays, whoever goes away afterwards. Only a majority can lower it.
+
+use std::time::{Duration, Instant};
+
+use super::input::{Claim, Progress};
+use super::panel::Panel;
+use super::witness::Witness;
+use crate::address::Address;
+
+/// The first answer may be stale, so the first choice waits this long for a majority.
+const FIRST_CHOICE_WAIT: Duration = Duration::from_millis(500);
+/// A promotion that only the leader knows is undone if the leader dies.
+const FOLLOWER_WAIT: Duration = Duration::from_secs(1);
+/// Hellos correct a sentinel that is merely behind within 2 s.
+const LASTING: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+pub(super) struct Election {
+    elected: Option<Elected>,
+    first_report: Option<Instant>,
+    /// The elected address of the epoch before.
+    former: Option<Address>,
+    /// A majority's claim at a lower epoch, and since when it has stood.
+    dissent: Option<(Claim, Instant)>,
+    /// Sentinels that a majority has outvoted, for as long as they keep that claim.
+    overruled: Vec<(Address, Claim)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Elected {
+    pub claim: Claim,
+    /// When this address was elected.
+    pub since: Instant,
+}
+
+impl Election {
+    pub fn elected(&self) -> Option<&Elected> {
+        self.elected.as_ref()
+    }
+
+    /// Returns whether the elected claim changed.
+    pub fn update(&mut self, panel: &Panel, now: Instant) -> bool {
+        if self.elected.is_none() && !self.has_heard_enough(panel, now) {
+            return false;
+        }
+        self.overruled.retain(|(address, claim)| {
+            panel.witnesses.get(address).and_then(Witness::claim) == Some(claim)
+        });
+        let Some(highest) = self.highest(panel) else {
+            return false;
+        };
+        let claim = self.lasting_majority(panel, &highest, now);
+        let claim = claim.unwrap_or(highest);
+        let mut since = now;
+        if let Some(before) = &self.elected {
+            if before.claim == claim {
+                return false;
+            }
+            if before.claim.epoch != claim.epoch {
+                self.former = Some(before.claim.address.clone());
+            }
+            if before.claim.address == claim.address {
+                since = before.since;
+            }
+        }
+        self.elected = Some(Elected { claim, since });
+        true
+    }
+
+    fn has_heard_enough(&mut self, panel: &Panel, now: Instant) -> bool {
+        let reported = panel.count(|witness| witness.report.is_some());
+        let awaited = panel.count(|w| w.report.is_none() && w.problem.is_none());
+        if reported == 0 {
+            return false;
+        }
+        let first = *self.first_report.get_or_insert(now);
+        2 * reported > panel.count(|_| true) || awaited == 0 || now - first >= FIRST_CHOICE_WAIT
+    }
+
+    /// One epoch can carry two addresses: sentinels spell a node differently, or one failed to
+    /// resolve the new master and kept the old. Votes decide, and then the newer address.
+    fn highest(&self, panel: &Panel) -> Option<Claim> {
+        let current = self.elected.as_ref().map(|elected| &elected.claim);
+        let ballots: Vec<&Claim> = (panel.members())
+            .filter_map(|(address, witness)| self.ballot(address, witness))
+            .collect();
+        let rank = |claim: &&Claim| {
+            let votes = ballots.iter().filter(|ballot| *ballot == claim).count();
+            let moved = self.former.as_ref() != Some(&claim.address);
+            (claim.epoch, votes, moved, Some(*claim) == current)
+        };
+        let candidates = ballots.iter().copied().chain(current);
+        candidates.max_by_key(rank).cloned()
+    }
+
+    fn ballot<'a>(&self, address: &Address, witness: &'a Witness) -> Option<&'a Claim> {
+        let report = witness.report.as_ref()?;
+        let spread = report.progress != Progress::Promoted
+            || report.other_sentinels == 0
+            || witness.promoted_for() >= FOLLOWER_WAIT
+            || (self.elected.as_ref()).is_some_and(|e| report.claim.epoch <= e.claim.epoch);
+        let overruled = self.overruled.iter().any(|(other, _)| other == address);
+        (spread && !overruled).then_some(&report.claim)
+    }
+
+    /// A lower epoch for the same node is taken at once, lest the next failover look stale.
+    fn lasting_majority(&mut self, panel: &Panel, highest: &Claim, now: Instant) -> Option<Claim> {
+        let backers = |claim: &Claim| panel.count(|w| w.is_reachable() && w.claim() == Some(claim));
+        let lower = (panel.witnesses.values().filter_map(Witness::claim))
+            .filter(|claim| claim.epoch < highest.epoch)
+            .find(|claim| panel.is_majority(backers(claim)));
+        let standing = self.dissent.take();
+        let lower = lower?.clone();
+        let since = (standing.filter(|(claim, _)| *claim == lower)).map_or(now, |(_, at)| at);
+        if lower.address != highest.address && now - since < LASTING {
+            self.dissent = Some((lower, since));
+            return None;
+        }
+        self.overruled = (panel.witnesses.iter())
+            .filter_map(|(address, witness)| Some((address.clone(), witness.claim()?.clone())))
+            .filter(|(_, claim)| claim.epoch > lower.epoch)
+            .collect();
+        Some(lower)
+    }
+}

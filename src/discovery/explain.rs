@@ -1,0 +1,188 @@
+//! Discovery's state in words and records, for the status and the log.
+//!
+//! The log names a cause once, however many sentinels share it and however often it recurs.
+
+use std::time::{Duration, Instant};
+
+use super::gate::Obstacle;
+use super::input::{Cause, Hearing, Role};
+use super::witness::Witness;
+use super::{Action, Discovery, STALL};
+use crate::address::Address;
+use crate::status::{self, GuardReason, RouteStatus, State};
+use crate::topology::Gate;
+
+/// A cause is news again once it has been absent for this long.
+const FORGET_AFTER: Duration = Duration::from_secs(30);
+
+/// What a log message is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Topic {
+    Sentinel(Cause),
+    Events,
+    Node(Cause),
+    Guard,
+}
+
+impl Discovery {
+    /// Everything but the incidents, which [`Action::Record`] delivers.
+    pub fn status(&self, now: Instant) -> RouteStatus {
+        let report = self.best_report();
+        let state = match self.gate {
+            _ if self.tenure.is_none() => State::Starting,
+            Gate::Open if self.stalled_since(now).is_none() => State::Serving,
+            Gate::ReadsOnly { .. } => State::HoldingWrites,
+            _ => State::NoMaster,
+        };
+        RouteStatus {
+            name: self.name.clone(),
+            state,
+            reason: (state != State::Serving).then(|| self.reason(now)),
+            master: self.tenure.as_ref().map(|tenure| status::Master {
+                address: tenure.master.address.to_string(),
+                epoch: tenure.epoch,
+                since: tenure.since,
+            }),
+            quorum: report.map(|report| report.quorum),
+            down_after_seconds: report.map(|report| report.down_after.as_secs_f64()),
+            hold_timeout_seconds: self.hold_timeout().as_secs_f64(),
+            held_seconds: self.held.as_secs_f64(),
+            sentinels: (self.panel.members())
+                .map(|(address, witness)| self.sentinel_status(address, witness))
+                .collect(),
+            replicas: self
+                .assess_replicas(now)
+                .map(|(_, status)| status)
+                .collect(),
+            guard: self.sentry.guard(&self.settings),
+            sentinel_failures: self.sentinel_failures,
+            redis_failures: self.redis_failures,
+            incidents: Vec::new(),
+        }
+    }
+
+    pub(super) fn announce_concerns(&mut self, now: Instant) {
+        self.topics.retain(|_, last| now - *last < FORGET_AFTER);
+        for (topic, text) in self.concerns(now) {
+            if self.topics.insert(topic, now).is_none() {
+                let expected = matches!(topic, Topic::Guard | Topic::Node(Cause::Anonymous));
+                let action = if expected {
+                    Action::Inform
+                } else {
+                    Action::Warn
+                };
+                self.actions.push_back(action(text));
+            }
+        }
+    }
+
+    fn concerns(&self, now: Instant) -> Vec<(Topic, String)> {
+        let mut concerns = Vec::new();
+        let waiting = match self.tenure {
+            None if self.election.elected().is_none() => "waiting for a master: ",
+            _ => "",
+        };
+        for (address, witness) in self.panel.members() {
+            let lacks = witness.roster.as_ref().and_then(|r| r.lacks.as_ref());
+            if let Some(problem) = witness.problem.as_ref().or(lacks) {
+                let text = format!("{waiting}sentinel {address} {}", problem.text);
+                concerns.push((Topic::Sentinel(problem.cause), text));
+            } else if let (Hearing::Forbidden(why), true) =
+                (&witness.hearing, witness.is_reachable())
+            {
+                let text = format!("sentinel {address} forbids its events, so it is polled: {why}");
+                concerns.push((Topic::Events, text));
+            }
+        }
+        // A failover has its own summary, and the master's state is a part of it.
+        let lasting = self
+            .held_since()
+            .is_some_and(|since| now - since > super::gate::STUCK_AFTER);
+        let expected = self.tenure.is_some()
+            && matches!(
+                self.obstacle,
+                Some(Obstacle::Failover | Obstacle::Unconfirmed)
+            );
+        if let Some((cause, text)) = self.node_trouble(now).filter(|_| lasting || !expected) {
+            let waiting = if self.tenure.is_none() {
+                "waiting for a master: "
+            } else {
+                ""
+            };
+            concerns.push((Topic::Node(cause), format!("{waiting}{text}")));
+        }
+        if let Some(guard) = self.sentry.guard(&self.settings)
+            && guard.reason != GuardReason::Durability
+            && self.obstacle.is_none()
+            && self.stalled_since(now).is_none()
+        {
+            let (reason, replicas) = (guard.reason, guard.replicas);
+            let text = format!("{reason}, so each write waits until {replicas} replica(s) have it");
+            concerns.push((Topic::Guard, text));
+        }
+        concerns
+    }
+
+    /// What is wrong with the elected node.
+    fn node_trouble(&self, now: Instant) -> Option<(Cause, String)> {
+        let elected = self.election.elected()?;
+        let node = self.nodes.get(&elected.claim.address)?;
+        let probe = node.probe_since(elected.since);
+        let lacks = probe.and_then(|probe| probe.lacks.as_ref());
+        let (cause, text) = match (&node.problem, probe.map(|probe| probe.role)) {
+            (Some(problem), _) => (problem.cause, problem.text.as_str()),
+            _ if node.silent_since(STALL, now).is_some() => (Cause::Unreachable, "does not answer"),
+            (_, Some(Role::Replica { .. })) => (Cause::Unexpected, "says that it is a replica"),
+            (_, Some(Role::Loading)) => (Cause::Busy, "is loading its data"),
+            _ => lacks.map(|problem| (problem.cause, problem.text.as_str()))?,
+        };
+        Some((cause, format!("master {} {text}", elected.claim.address)))
+    }
+
+    fn reason(&self, now: Instant) -> String {
+        let mut problems = (self.panel.members())
+            .filter_map(|(address, witness)| Some((address, witness.problem.as_ref()?)));
+        match self.obstacle {
+            Some(Obstacle::NothingElected) => match problems.next() {
+                Some((address, problem)) => format!("sentinel {address} {}", problem.text),
+                None => "the sentinels have not answered yet".to_owned(),
+            },
+            Some(Obstacle::Failover) => "a failover is under way".to_owned(),
+            Some(Obstacle::Restarted) => {
+                "the master has restarted, and the sentinels may replace it".to_owned()
+            }
+            Some(Obstacle::Unconfirmed | Obstacle::Unfit) | None => match self.node_trouble(now) {
+                Some((_, text)) => text,
+                None => "the elected node has not confirmed its role yet".to_owned(),
+            },
+        }
+    }
+
+    fn sentinel_status(&self, address: &Address, witness: &Witness) -> status::Sentinel {
+        let in_use = (self.tenure.as_ref()).map(|tenure| (tenure.epoch, &tenure.master.address));
+        let claim = witness.claim();
+        status::Sentinel {
+            address: address.to_string(),
+            reachable: witness.is_reachable(),
+            agrees: witness.is_reachable() && claim.map(|c| (c.epoch, &c.address)) == in_use,
+            subscribed: witness.hearing == Hearing::Subscribed,
+            master: claim.map(|claim| claim.address.to_string()),
+            epoch: claim.map(|claim| claim.epoch),
+            master_down: (self.election.elected())
+                .and_then(|elected| witness.report_on(&elected.claim))
+                .is_some_and(|report| report.misses_master()),
+            leading: witness.attempt.is_some(),
+            problem: witness.problem.as_ref().map(|problem| problem.text.clone()),
+        }
+    }
+}
+
+impl status::Failures {
+    pub(super) fn count(&mut self, cause: Cause) {
+        match cause {
+            Cause::Anonymous | Cause::Password | Cause::Acl => self.auth += 1,
+            Cause::Tls => self.tls += 1,
+            _ => self.other += 1,
+        }
+    }
+}

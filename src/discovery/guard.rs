@@ -1,0 +1,92 @@
+//! When writes must wait for replicas, and for how many.
+//!
+//! WAIT counts any replica, so only a count that includes all of them proves that the one which
+//! Sentinel will promote has the write. The count therefore rises at once, falls slowly, and never
+//! falls while the master is in doubt: a replica that vanished with the master may be cut off
+//! together with it, and go on confirming.
+
+use std::time::{Duration, Instant};
+
+use super::input::{Link, Listed, Settings};
+use crate::config::Durability;
+use crate::status::{Guard, GuardReason};
+
+/// Longer than the sentinels take to miss a master that was cut off along with a replica.
+const LOWER_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(super) struct Sentry {
+    /// Why a failover may be happening out of our sight.
+    pub doubt: Option<GuardReason>,
+    replicas: u32,
+    fewer_since: Option<Instant>,
+}
+
+impl Sentry {
+    /// `counted` is absent while no sentinel reports on the master's replicas.
+    pub fn recount(&mut self, counted: Option<u32>, now: Instant) {
+        let since = self.fewer_since.take().unwrap_or(now);
+        match counted {
+            Some(counted) if counted >= self.replicas => self.replicas = counted,
+            Some(counted) if self.doubt.is_none() && now - since >= LOWER_AFTER => {
+                self.replicas = counted;
+            }
+            Some(_) if self.doubt.is_none() => self.fewer_since = Some(since),
+            _ => {}
+        }
+    }
+
+    /// One of the replicas has become the master.
+    pub fn promote(&mut self) {
+        *self = Self {
+            replicas: self.replicas.saturating_sub(1),
+            ..Self::default()
+        };
+    }
+
+    pub fn guard(&self, settings: &Settings) -> Option<Guard> {
+        if settings.durability == Durability::Replicated {
+            return Some(Guard {
+                replicas: self.replicas.max(1),
+                reason: GuardReason::Durability,
+            });
+        }
+        let armed = settings.split_brain_guard && self.replicas > 0;
+        self.doubt.filter(|_| armed).map(|reason| Guard {
+            replicas: self.replicas,
+            reason,
+        })
+    }
+}
+
+/// How many replicas must confirm, by one sentinel's list. The master itself hears from
+/// `acknowledging` replicas, any of which could stand in for a listed one.
+pub(super) fn count(
+    listed: &[Listed],
+    acknowledging: u32,
+    down_after: Duration,
+    durability: Durability,
+) -> u32 {
+    let promotable = |replica: &&Listed| {
+        let too_old = matches!(replica.link, Link::DownFor(time) if time / 10 > down_after);
+        replica.up && replica.priority > 0 && !too_old
+    };
+    if !listed.iter().any(|replica| promotable(&replica)) {
+        return 0;
+    }
+    let linked = |replica: &&Listed| replica.up && replica.link == Link::Up;
+    let best_linked = (listed.iter().filter(linked).filter(promotable))
+        .map(|replica| replica.priority)
+        .min();
+    // Sentinel ranks by priority and then by offset, so a node with none of this master's stream
+    // is chosen only for its priority.
+    let contends = |replica: &&Listed| {
+        let outranks = best_linked.is_some_and(|best| replica.priority < best);
+        promotable(replica) && (replica.link != Link::Never || outranks)
+    };
+    let strict = durability == Durability::Replicated;
+    let counted = listed
+        .iter()
+        .filter(|r| linked(r) || (strict && contends(r)));
+    acknowledging.max(counted.count() as u32)
+}

@@ -1,0 +1,211 @@
+//! Everything that discovery learns from the outside, already parsed.
+
+use std::time::{Duration, Instant};
+
+use crate::address::Address;
+use crate::config::{Durability, Route};
+use crate::topology::Signal;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Settings(Settings),
+    /// The answer to [`Action::Poll`](super::Action::Poll), which gave `asked`.
+    Report {
+        sentinel: Address,
+        asked: Instant,
+        result: Result<Report, Problem>,
+    },
+    /// The answer to [`Action::Probe`](super::Action::Probe), which gave `asked`.
+    Probe {
+        node: Address,
+        asked: Instant,
+        result: Result<Probe, Problem>,
+    },
+    Hearing {
+        sentinel: Address,
+        hearing: Hearing,
+    },
+    Event {
+        sentinel: Address,
+        channel: super::Channel,
+        payload: String,
+    },
+    Signal(Signal),
+}
+
+/// The part of a route's settings that discovery follows.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: Option<String>,
+    pub seeds: Vec<Address>,
+    pub hold_timeout: Option<Duration>,
+    pub max_replica_lag: Duration,
+    pub split_brain_guard: bool,
+    pub durability: Durability,
+}
+
+/// Who a sentinel says is the master.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub epoch: u64,
+    pub address: Address,
+}
+
+/// One sentinel's view of the master.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub name: String,
+    pub claim: Claim,
+    pub progress: Progress,
+    pub subjectively_down: bool,
+    pub objectively_down: bool,
+    /// For how long its oldest unanswered PING has waited.
+    pub ping_pending: Duration,
+    pub since_pong: Duration,
+    pub quorum: u32,
+    pub other_sentinels: u32,
+    pub down_after: Duration,
+    pub failover_timeout: Duration,
+    /// Present when it was asked for, and in the first report of every connection.
+    pub roster: Option<Roster>,
+}
+
+/// How far a sentinel's own failover has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Idle,
+    /// It asks for votes.
+    Candidate,
+    /// It is elected, and has not seen the promotion yet.
+    Leading,
+    /// It claims the new master, while its flags and roster still describe the old one.
+    Promoted,
+}
+
+/// The processes that a sentinel knows.
+#[derive(Clone, Debug, Default)]
+pub struct Roster {
+    /// Its own.
+    pub run_id: Option<String>,
+    /// Addresses and run ids.
+    pub peers: Vec<(Address, String)>,
+    pub replicas: Vec<Listed>,
+    /// Why a part is missing.
+    pub lacks: Option<Problem>,
+}
+
+/// A replica as a sentinel last saw it.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub address: Address,
+    /// The sentinel reaches it and has read its INFO.
+    pub up: bool,
+    pub link: Link,
+    pub priority: u32,
+    /// This sentinel's failover has chosen it.
+    pub selected: bool,
+}
+
+/// A listed replica's link to its master.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    Up,
+    DownFor(Duration),
+    /// It still says master, or has not finished its first synchronisation.
+    Never,
+}
+
+/// A node's account of itself. What an ACL hides is absent.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub role: Role,
+    pub run_id: Option<String>,
+    pub lineage: Option<Lineage>,
+    /// Replicas that acknowledge this node's stream.
+    pub acknowledging: u32,
+    pub empty: bool,
+    /// Why a part is missing.
+    pub lacks: Option<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Master,
+    Replica {
+        linked: bool,
+        /// It answers reads.
+        ready: bool,
+    },
+    /// A master that is reading its data from disk.
+    Loading,
+    /// It is alive and will not tell this proxy more. Links confirm the role themselves.
+    Undisclosed,
+}
+
+/// A node's place in a replication stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lineage {
+    pub id: String,
+    pub offset: u64,
+    /// The stream that this one continues, and the last offset taken from it.
+    pub parent: Option<(String, u64)>,
+}
+
+/// Whether a sentinel's failover events arrive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hearing {
+    Subscribed,
+    Disconnected,
+    Forbidden(String),
+}
+
+/// Why a question got no useful answer. The text continues a sentence that names the peer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub cause: Cause,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// Nothing listens at the address.
+    Gone,
+    Unreachable,
+    Tls,
+    /// It wants credentials, and none are configured.
+    Anonymous,
+    Password,
+    Acl,
+    /// It runs a script.
+    Busy,
+    /// It is at `maxclients`.
+    Full,
+    /// It does not monitor the master that we want.
+    Name,
+    /// Another process than the one that we know has taken the address.
+    Stranger,
+    /// It does not answer as Redis or Sentinel would.
+    Unexpected,
+}
+
+impl Problem {
+    pub fn new(cause: Cause, text: impl Into<String>) -> Self {
+        Self {
+            cause,
+            text: text.into(),
+        }
+    }
+}
+
+impl From<&Route> for Settings {
+    fn from(route: &Route) -> Self {
+        Self {
+            name: route.master.clone(),
+            seeds: route.sentinels.clone(),
+            hold_timeout: route.hold_timeout,
+            max_replica_lag: route.max_replica_lag,
+            split_brain_guard: route.split_brain_guard,
+            durability: route.durability,
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Turns the route's ups and downs into incidents, each recorded exactly once.
+//!
+//! An episode lasts from the first sign of trouble until writes flow again. If the master changed
+//! meanwhile, its record waits for the workers' accounts; otherwise it is finished at once.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::Tenure;
+use super::input::{Lineage, Probe};
+use super::timeline::Timeline;
+use crate::address::Address;
+use crate::status::{Incident, Kind, Verdict};
+use crate::topology::{Cost, Pause};
+
+const WORKER_WAIT: Duration = Duration::from_secs(5);
+/// How long a verdict waits for a last sample from the former master.
+const SAMPLE_WAIT: Duration = Duration::from_millis(250);
+/// Trouble this recent explains a failover that we did not see begin.
+const RECENT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub(super) struct Journal {
+    pub timeline: Timeline,
+    episode: Option<Episode>,
+    handovers: Vec<Handover>,
+    troubled: Option<Instant>,
+    finished: u64,
+}
+
+/// The route at one moment.
+#[derive(Debug)]
+pub(super) struct Scene {
+    /// Since when requests have been held.
+    pub held: Option<Instant>,
+    /// Since when the master has not answered, if that is long.
+    pub stalled: Option<Instant>,
+    /// A failover that is not stuck is showing.
+    pub attempt: bool,
+    /// Another node is elected and not yet confirmed.
+    pub moving: bool,
+    /// The leader of a failover has found the master down.
+    pub master_failed: bool,
+    /// The master or the sentinels are in a state that may lead to a failover.
+    pub troubled: bool,
+}
+
+#[derive(Debug)]
+struct Episode {
+    since: Instant,
+    held: Option<Instant>,
+    attempt: Option<Instant>,
+    master_failed: bool,
+    /// It had more to it than failovers that were aborted.
+    outage: bool,
+}
+
+/// A change of master whose cost is not known yet.
+#[derive(Debug)]
+struct Handover {
+    kind: Kind,
+    former: Tenure,
+    to: Address,
+    epoch: u64,
+    heir: Option<Lineage>,
+    timeline: Timeline,
+    held: Instant,
+    swapped: Instant,
+    pauses: Vec<Pause>,
+}
+
+/// The time, on the monotonic clock and in seconds since 1970.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub unix: f64,
+}
+
+impl Journal {
+    /// Returns an abort or an outage, if one has just ended.
+    pub fn observe(&mut self, scene: &Scene, master: &Tenure, now: Now) -> Option<Incident> {
+        if scene.troubled {
+            self.troubled = Some(now.instant);
+        }
+        let trouble = scene.held.into_iter().chain(scene.stalled).min();
+        if self.episode.is_none() && trouble.is_none() && !scene.troubled {
+            self.timeline.expire(now.instant);
+        }
+        let mut episode = self.episode.take().or(trouble.map(Episode::new))?;
+        episode.held = scene.held;
+        episode.master_failed |= scene.master_failed;
+        if scene.attempt {
+            episode.attempt.get_or_insert(now.instant);
+        }
+        let ended = if scene.attempt || scene.moving {
+            None
+        } else if let Some(since) = episode.attempt.take() {
+            Some((Kind::Aborted, since))
+        } else {
+            episode.outage |= trouble.is_some();
+            trouble.is_none().then_some((Kind::Outage, episode.since))
+        };
+        let incident = ended.map(|(kind, start)| {
+            let mut incident = self.begin_record(kind, master, start, now.instant, now);
+            incident.events = self.timeline.events(start);
+            incident
+        });
+        let outage_unrecorded = episode.outage && matches!(ended, Some((Kind::Aborted, _)));
+        if trouble.is_some() || outage_unrecorded {
+            self.episode = Some(episode);
+        } else {
+            self.timeline = Timeline::default();
+        }
+        incident
+    }
+
+    /// `probe` is the new master's confirmation.
+    pub fn hand_over(&mut self, former: Tenure, heir: &Tenure, probe: &Probe, now: Instant) {
+        let episode = self.episode.take().unwrap_or(Episode::new(now));
+        let unplanned = match episode.attempt {
+            Some(_) => episode.master_failed,
+            None => self.troubled.is_some_and(|at| now - at < RECENT),
+        };
+        let kind = match former.master.address == heir.master.address {
+            true if probe.empty => Kind::EmptyRestart,
+            true => Kind::Restart,
+            false if unplanned => Kind::Unplanned,
+            false => Kind::Planned,
+        };
+        self.troubled = None;
+        self.handovers.push(Handover {
+            kind,
+            former,
+            to: heir.master.address.clone(),
+            epoch: heir.epoch,
+            heir: probe.lineage.clone(),
+            timeline: mem::take(&mut self.timeline),
+            held: episode.held.unwrap_or(now),
+            swapped: now,
+            pauses: Vec::new(),
+        });
+    }
+
+    pub fn handle_pause(&mut self, pause: Pause) {
+        let mut handovers = self.handovers.iter_mut();
+        if let Some(handover) = handovers.find(|h| h.former.master.tenure + 1 == pause.tenure) {
+            handover.pauses.push(pause);
+        }
+    }
+
+    /// The former masters whose offsets are still of interest.
+    pub fn former_masters(&mut self) -> impl Iterator<Item = &mut Tenure> {
+        self.handovers.iter_mut().map(|h| &mut h.former)
+    }
+
+    /// Returns the oldest change of master, once all that will be known of it is in.
+    pub fn poll_handover(&mut self, workers: usize, now: Now) -> Option<Incident> {
+        let handover = self.handovers.first()?;
+        let waited = now.instant - handover.swapped;
+        let complete = handover.pauses.len() >= workers;
+        let acknowledged = (handover.pauses.iter())
+            .filter_map(|pause| pause.last_acknowledged)
+            .max();
+        let verdict = match &handover.heir {
+            Some(heir) if complete => handover.former.history.verdict(heir, acknowledged),
+            _ => Verdict::Unknown,
+        };
+        let wait = match verdict {
+            _ if !complete => WORKER_WAIT,
+            Verdict::Unknown => SAMPLE_WAIT,
+            _ => Duration::ZERO,
+        };
+        if waited < wait {
+            return None;
+        }
+        let handover = self.handovers.remove(0);
+        let (mut start, mut end, mut cost) = (handover.held, handover.swapped, Cost::default());
+        for pause in &handover.pauses {
+            start = start.min(pause.stalled_since.unwrap_or(start));
+            end = end.max(pause.resumed_at);
+            cost += pause.cost;
+        }
+        let Handover { kind, timeline, .. } = &handover;
+        let phases =
+            (kind.is_failover()).then(|| timeline.phases(start, end, *kind == Kind::Planned));
+        Some(Incident {
+            to: handover.to.to_string(),
+            epoch: handover.epoch,
+            phases: phases.unwrap_or_default(),
+            events: timeline.events(start),
+            cost: Some(cost.into()),
+            verdict: Some(verdict),
+            ..self.begin_record(*kind, &handover.former, start, end, now)
+        })
+    }
+
+    fn begin_record(
+        &mut self,
+        kind: Kind,
+        master: &Tenure,
+        start: Instant,
+        end: Instant,
+        now: Now,
+    ) -> Incident {
+        self.finished += 1;
+        Incident {
+            number: self.finished,
+            kind,
+            started: now.unix - (now.instant - start).as_secs_f64(),
+            duration_seconds: (end - start).as_secs_f64(),
+            from: master.master.address.to_string(),
+            to: master.master.address.to_string(),
+            epoch: master.epoch,
+            phases: Vec::new(),
+            events: Vec::new(),
+            cost: None,
+            verdict: None,
+        }
+    }
+}
+
+impl Episode {
+    fn new(since: Instant) -> Self {
+        Self {
+            since,
+            held: None,
+            attempt: None,
+            master_failed: false,
+            outage: false,
+        }
+    }
+}

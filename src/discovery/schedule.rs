@@ -1,0 +1,120 @@
+//! Which peers to ask, and how often: seldom while all is well, and often while it matters.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::gate::{Obstacle, STUCK_AFTER};
+use super::input::Hearing;
+use super::{Action, Discovery};
+use crate::address::Address;
+
+/// Short enough that a sentinel's silence arms the guard in time.
+const POLL: Duration = Duration::from_millis(200);
+/// A leader promotes no sooner than 100 ms after its election. This leaves most of that time for
+/// replication to drain when no event announces the failover.
+const POLL_CLOSELY: Duration = Duration::from_millis(30);
+const PROBE_REPLICA: Duration = Duration::from_secs(1);
+const PROBE_MASTER: Duration = Duration::from_millis(500);
+const PROBE_CLOSELY: Duration = Duration::from_millis(25);
+/// Offset samples during a hold decide the fate of writes that are answered late.
+const SAMPLE: Duration = Duration::from_millis(5);
+/// A hold that lasts longer than this is watched at the pace of `POLL`.
+const URGENT_FOR: Duration = Duration::from_secs(5);
+/// How often timeouts are checked while a question is unanswered.
+const TICK: Duration = Duration::from_millis(50);
+/// The least time between the rounds of questions that workers' suspicions cause.
+const SUSPICION_INTERVAL: Duration = Duration::from_millis(20);
+
+impl Discovery {
+    pub(super) fn handle_suspicion(&mut self, now: Instant) {
+        if self.suspected.is_some_and(|pending| pending > now) {
+            return;
+        }
+        let at = (self.suspected).map_or(now, |last| now.max(last + SUSPICION_INTERVAL));
+        self.suspected = Some(at);
+        for witness in self.panel.witnesses.values_mut() {
+            witness.cadence.hurry(at);
+        }
+        for node in self.nodes.values_mut() {
+            node.cadence.hurry(at);
+        }
+    }
+
+    /// Starts every question that is due, nodes first, and sets the deadline.
+    pub(super) fn ask(&mut self, now: Instant) {
+        let held = self.held_since().filter(|_| self.tenure.is_some());
+        let urgent = held.is_some_and(|since| now - since < URGENT_FOR);
+        let mut deadline = now + POLL;
+        let mut await_due =
+            |due: Option<Instant>| deadline = deadline.min(due.unwrap_or(now + TICK));
+
+        let wanted = self.wanted_nodes(urgent, now);
+        self.nodes.retain(|address, _| wanted.contains_key(address));
+        for (address, interval) in wanted {
+            let node = self.nodes.entry(address.clone()).or_default();
+            if node.start_probe(interval, now) {
+                self.actions.push_back(Action::Probe {
+                    node: address,
+                    asked: now,
+                });
+            }
+            await_due(node.cadence.due(interval));
+        }
+        for (address, witness) in &mut self.panel.witnesses {
+            let deaf = witness.hearing != Hearing::Subscribed;
+            let closely = witness.is_reachable() && (deaf || urgent);
+            let interval = if closely { POLL_CLOSELY } else { POLL };
+            if witness.cadence.start(interval, now) {
+                self.actions.push_back(Action::Poll {
+                    sentinel: address.clone(),
+                    asked: now,
+                    name: self.name.clone(),
+                    roster: witness.wants_roster(now),
+                });
+            }
+            await_due(witness.cadence.due(interval));
+        }
+        self.deadline = deadline;
+    }
+
+    /// Each node of interest, with the interval between its probes.
+    fn wanted_nodes(&mut self, urgent: bool, now: Instant) -> BTreeMap<Address, Duration> {
+        let mut wanted = BTreeMap::new();
+        let mut want = |address: &Address, interval: Duration| {
+            let shortest = wanted.entry(address.clone()).or_insert(interval);
+            *shortest = interval.min(*shortest);
+        };
+        let awaited = if urgent { PROBE_CLOSELY } else { POLL };
+        for replica in &self.replicas {
+            want(&replica.address, PROBE_REPLICA);
+        }
+        for attempt in self.panel.attempts() {
+            if let Some(selected) = &attempt.selected
+                && now - attempt.since >= STUCK_AFTER
+            {
+                want(selected, awaited);
+            }
+        }
+        for former in self.journal.former_masters() {
+            want(&former.master.address, PROBE_CLOSELY);
+        }
+        if let Some(tenure) = &self.tenure {
+            let node = self.nodes.get(&tenure.master.address);
+            let answers = node.is_some_and(|node| node.problem.is_none());
+            let sampling = answers && self.obstacle == Some(Obstacle::Failover);
+            let recent = (self.panel.attempts()).any(|attempt| now - attempt.since < URGENT_FOR);
+            let interval = if sampling && recent {
+                SAMPLE
+            } else {
+                PROBE_MASTER
+            };
+            want(&tenure.master.address, interval);
+        }
+        if let Some(elected) = self.election.elected()
+            && self.obstacle.is_some()
+        {
+            want(&elected.claim.address, awaited);
+        }
+        wanted
+    }
+}

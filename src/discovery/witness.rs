@@ -1,0 +1,200 @@
+//! What one sentinel has said, by poll and by event.
+//!
+//! Polls and events travel on different connections, so a report may be older than an event that
+//! arrived before it. Only a report that was asked for after the last such event may end or begin
+//! the sentinel's [`Attempt`].
+
+use std::time::{Duration, Instant};
+
+use super::cadence::Cadence;
+use super::event::{Channel, Event};
+use super::input::{Claim, Hearing, Problem, Progress, Report, Roster};
+use crate::address::Address;
+
+/// A sentinel that has not reported for this long counts towards arming the guard.
+const SILENCE: Duration = Duration::from_millis(500);
+/// Sentinel pings at least once a second, so these notice a cut within 1.5 s.
+const PING_OVERDUE: Duration = Duration::from_millis(400);
+const PONG_OVERDUE: Duration = Duration::from_millis(1500);
+const ROSTER_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Witness {
+    pub cadence: Cadence,
+    /// The process that we expect at this address.
+    pub run_id: Option<String>,
+    pub report: Option<Report>,
+    pub roster: Option<Roster>,
+    /// Why the last poll failed.
+    pub problem: Option<Problem>,
+    pub hearing: Hearing,
+    pub attempt: Option<Attempt>,
+    /// When a peer last listed it, or no peer could.
+    pub listed: Instant,
+    /// When `report` arrived.
+    heard: Instant,
+    /// When `report` was asked for.
+    asked: Instant,
+    roster_due: Instant,
+    attempt_as_of: Instant,
+}
+
+/// A failover that this sentinel leads.
+#[derive(Debug)]
+pub(super) struct Attempt {
+    pub since: Instant,
+    pub selected: Option<Address>,
+    /// When the leader first reported the new epoch.
+    pub promoted: Option<Instant>,
+}
+
+impl Witness {
+    pub fn new(run_id: Option<String>, now: Instant) -> Self {
+        Self {
+            cadence: Cadence::default(),
+            run_id,
+            report: None,
+            roster: None,
+            problem: None,
+            hearing: Hearing::Disconnected,
+            attempt: None,
+            listed: now,
+            heard: now,
+            asked: now,
+            roster_due: now,
+            attempt_as_of: now,
+        }
+    }
+
+    pub fn handle_report(&mut self, mut report: Report, asked: Instant, now: Instant) {
+        if asked >= self.attempt_as_of {
+            self.follow(&report, now);
+        }
+        if self.claim() != Some(&report.claim) {
+            // The roster at hand lists another master's replicas.
+            self.roster_due = now;
+            if let Some(roster) = &mut self.roster {
+                roster.replicas.clear();
+            }
+        }
+        if let Some(mut roster) = report.roster.take() {
+            let selected = roster.replicas.iter().find(|replica| replica.selected);
+            if let (Some(attempt), Some(selected)) = (&mut self.attempt, selected) {
+                attempt.selected = Some(selected.address.clone());
+            }
+            self.roster_due = now + ROSTER_INTERVAL;
+            if report.progress == Progress::Promoted {
+                roster.replicas.clear();
+            }
+            self.run_id = roster.run_id.clone().or(self.run_id.take());
+            self.roster = Some(roster);
+        }
+        self.report = Some(report);
+        self.problem = None;
+        self.heard = now;
+        self.asked = asked;
+    }
+
+    pub fn handle_event(&mut self, event: &Event, now: Instant) {
+        self.cadence.hurry(now);
+        if event.is_about_roster() {
+            self.roster_due = now;
+        }
+        match event.channel {
+            Channel::ElectedLeader => self.attempt = Some(Attempt::new(now)),
+            Channel::SelectedReplica => {
+                let attempt = self.attempt.get_or_insert(Attempt::new(now));
+                attempt.selected = event.subject.clone();
+            }
+            channel if channel.is_abort() => self.attempt = None,
+            _ => return,
+        }
+        self.attempt_as_of = now;
+    }
+
+    /// Ends an attempt that the election of `epoch` has finished or overtaken.
+    pub fn settle(&mut self, epoch: u64, just_elected: bool, now: Instant) {
+        let (Some(attempt), Some(report)) = (&self.attempt, &self.report) else {
+            return;
+        };
+        let finished = attempt.promoted.is_some() && report.claim.epoch <= epoch;
+        let overtaken = just_elected && report.claim.epoch < epoch;
+        // A leader that lives gives up after this long.
+        let abandoned = !self.is_reachable() && now - self.heard > report.failover_timeout;
+        if overtaken {
+            self.attempt_as_of = now;
+            self.cadence.hurry(now);
+        }
+        if finished || overtaken || abandoned {
+            self.attempt = None;
+        }
+    }
+
+    pub fn wants_roster(&self, now: Instant) -> bool {
+        let choice_unknown = self.attempt.as_ref().is_some_and(|a| a.selected.is_none());
+        now >= self.roster_due || choice_unknown || self.problem.is_some()
+    }
+
+    pub fn claim(&self) -> Option<&Claim> {
+        self.report.as_ref().map(|report| &report.claim)
+    }
+
+    /// Its report, unless the last poll failed.
+    pub fn current(&self) -> Option<&Report> {
+        self.report.as_ref().filter(|_| self.problem.is_none())
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.current().is_some()
+    }
+
+    /// It has reported before, and not lately.
+    pub fn is_silent(&self, now: Instant) -> bool {
+        self.report.is_some() && now - self.heard >= SILENCE
+    }
+
+    /// Its current report, if the flags in it describe the master of `claim`.
+    pub fn report_on(&self, claim: &Claim) -> Option<&Report> {
+        self.current().filter(|report| {
+            let same = report.claim.epoch == claim.epoch || report.claim.address == claim.address;
+            same && report.progress != Progress::Promoted
+        })
+    }
+
+    /// For how long it had been claiming its own promotion when it was last asked.
+    pub fn promoted_for(&self) -> Duration {
+        let promoted = self.attempt.as_ref().and_then(|attempt| attempt.promoted);
+        promoted.map_or(Duration::ZERO, |at| self.asked - at)
+    }
+
+    fn follow(&mut self, report: &Report, now: Instant) {
+        if matches!(report.progress, Progress::Idle | Progress::Candidate) {
+            self.attempt = None;
+            return;
+        }
+        let attempt = self.attempt.get_or_insert(Attempt::new(now));
+        if report.progress == Progress::Promoted {
+            attempt.selected = Some(report.claim.address.clone());
+            attempt.promoted.get_or_insert(now);
+        } else if attempt.promoted.is_some() {
+            *attempt = Attempt::new(now);
+        }
+    }
+}
+
+impl Attempt {
+    fn new(since: Instant) -> Self {
+        Self {
+            since,
+            selected: None,
+            promoted: None,
+        }
+    }
+}
+
+impl Report {
+    /// The sentinel gets no answer from the master, though perhaps not yet for down-after.
+    pub(super) fn misses_master(&self) -> bool {
+        self.subjectively_down || self.ping_pending > PING_OVERDUE || self.since_pong > PONG_OVERDUE
+    }
+}

@@ -1,0 +1,174 @@
+//! The task that feeds one [`Discovery`] and carries out what it decides.
+//!
+//! Each peer has tasks of its own, so one that hangs delays no other. The topology is published
+//! before anything else is done about an input.
+
+use std::collections::HashMap;
+use std::mem;
+use std::time::{Instant, SystemTime};
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::sleep_until;
+use tracing::{info, warn};
+
+use super::Publisher;
+use super::line::{Check, Line, Poll, Question};
+use super::listen::Listener;
+use super::query::Access;
+use crate::address::Address;
+use crate::discovery::{Action, Discovery, Input, Now, Settings};
+use crate::status::{Incident, Kind, RouteStatus, Verdict};
+
+const MAX_INPUTS: usize = 64;
+const MAX_INCIDENTS: usize = 32;
+
+pub(super) struct Driver {
+    pub discovery: Discovery,
+    pub publisher: Publisher,
+    pub status: watch::Sender<RouteStatus>,
+    pub settings: watch::Receiver<Settings>,
+    pub redis: watch::Receiver<Access>,
+    pub sentinel: watch::Receiver<Access>,
+}
+
+/// Dropping it ends its tasks and closes its connections.
+struct Peer<Q> {
+    /// Discovery has at most one question to a peer in flight.
+    questions: mpsc::UnboundedSender<Q>,
+    tasks: JoinSet<()>,
+}
+
+struct Peers {
+    sentinels: HashMap<Address, Peer<Poll>>,
+    nodes: HashMap<Address, Peer<Check>>,
+    inputs: mpsc::Sender<Input>,
+}
+
+impl Driver {
+    pub async fn run(mut self) {
+        let (sender, mut inputs) = mpsc::channel(MAX_INPUTS);
+        let mut peers = Peers {
+            sentinels: HashMap::new(),
+            nodes: HashMap::new(),
+            inputs: sender,
+        };
+        loop {
+            self.step(&mut peers);
+            let input = tokio::select! {
+                Some(input) = inputs.recv() => Some(input),
+                signal = self.publisher.signal() => Some(Input::Signal(signal)),
+                Ok(()) = self.settings.changed() => {
+                    // A new name starts discovery afresh, and it must hear of the subscriptions.
+                    let settings = self.settings.borrow().clone();
+                    if self.discovery.is_renamed_by(&settings) {
+                        peers.sentinels.clear();
+                    }
+                    Some(Input::Settings(settings))
+                }
+                () = sleep_until(self.discovery.deadline().into()) => None,
+            };
+            let waiting = std::iter::from_fn(|| inputs.try_recv().ok());
+            for input in input.into_iter().chain(waiting.take(MAX_INPUTS)) {
+                self.discovery.handle(input, Instant::now());
+            }
+        }
+    }
+
+    fn step(&mut self, peers: &mut Peers) {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let now = Now {
+            instant: Instant::now(),
+            unix: since_1970.as_secs_f64(),
+        };
+        self.discovery.advance(now);
+        self.publisher.publish(self.discovery.topology());
+
+        (peers.sentinels).retain(|address, _| self.discovery.follows_sentinel(address));
+        (peers.nodes).retain(|address, _| self.discovery.follows_node(address));
+        let mut status = self.discovery.status(now.instant);
+        let route = status.name.as_deref();
+        let mut finished = Vec::new();
+        while let Some(action) = self.discovery.poll_action() {
+            match action {
+                Action::Poll {
+                    sentinel,
+                    asked,
+                    name,
+                    roster,
+                } => {
+                    let poll = Poll {
+                        asked,
+                        name,
+                        roster,
+                    };
+                    peers.sentinel(sentinel, &self.sentinel).ask(poll);
+                }
+                Action::Probe { node, asked } => peers.node(node, &self.redis).ask(Check { asked }),
+                Action::Inform(text) => info!(route, "{text}"),
+                Action::Warn(text) => warn!(route, "{text}"),
+                Action::Record(incident) => {
+                    summarise(route, &incident);
+                    finished.push(*incident);
+                }
+            }
+        }
+        self.status.send_if_modified(|shown| {
+            let mut incidents = mem::take(&mut shown.incidents);
+            let modified = *shown != status || !finished.is_empty();
+            incidents.append(&mut finished);
+            incidents.drain(..incidents.len().saturating_sub(MAX_INCIDENTS));
+            status.incidents = incidents;
+            *shown = status;
+            modified
+        });
+    }
+}
+
+impl Peers {
+    fn sentinel(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<Poll> {
+        self.sentinels.entry(address).or_insert_with_key(|address| {
+            let mut peer = Peer::start(address, access, &self.inputs);
+            let listener = Listener {
+                sentinel: address.clone(),
+                access: access.clone(),
+                inputs: self.inputs.clone(),
+            };
+            peer.tasks.spawn(listener.run());
+            peer
+        })
+    }
+
+    fn node(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<Check> {
+        (self.nodes.entry(address))
+            .or_insert_with_key(|address| Peer::start(address, access, &self.inputs))
+    }
+}
+
+impl<Q: Question> Peer<Q> {
+    fn start(
+        address: &Address,
+        access: &watch::Receiver<Access>,
+        inputs: &mpsc::Sender<Input>,
+    ) -> Self {
+        let (questions, received) = mpsc::unbounded_channel();
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Line::new(address.clone(), access.clone()).serve(received, inputs.clone()));
+        Self { questions, tasks }
+    }
+
+    fn ask(&self, question: Q) {
+        // The task ends only when this peer is dropped.
+        drop(self.questions.send(question));
+    }
+}
+
+fn summarise(route: Option<&str>, incident: &Incident) {
+    let alarming =
+        incident.kind != Kind::Planned || matches!(incident.verdict, Some(Verdict::AtMost { .. }));
+    if alarming {
+        warn!(route, "{incident}");
+    } else {
+        info!(route, "{incident}");
+    }
+}

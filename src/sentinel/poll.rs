@@ -1,0 +1,162 @@
+//! The questions put to a sentinel, and the reading of its answers.
+
+use std::time::Duration;
+
+use super::line::Failure;
+use super::query::{Connection, Fields, QueryError, Refusal, Reply};
+use crate::discovery::{Cause, Claim, Link, Listed, Problem, Progress, Report, Roster};
+
+/// Sentinel accepts any number of milliseconds, and an `Instant` does not.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const NAMES_SHOWN: usize = 8;
+
+/// `None` asks for the only master that the sentinel monitors.
+pub(super) async fn poll(
+    connection: &mut Connection,
+    name: Option<&str>,
+    with_roster: bool,
+) -> Result<Report, Failure> {
+    let name = match name {
+        Some(name) => name.to_owned(),
+        None => only_master(connection).await?,
+    };
+    let [master, address] = connection
+        .pipeline([
+            &["SENTINEL", "MASTER", &name],
+            &["SENTINEL", "GET-MASTER-ADDR-BY-NAME", &name],
+        ])
+        .await?;
+    let master = match master {
+        Err(refusal) if refusal.to_string().contains("No such master") => {
+            return Err(unknown_master(connection, &name).await?.into());
+        }
+        master => master?.fields(),
+    };
+    let mut report = report(name, &master, address?).ok_or(QueryError::Malformed)?;
+    if with_roster {
+        report.roster = Some(roster(connection, &report.name).await?);
+    }
+    Ok(report)
+}
+
+fn report(name: String, master: &Fields, address: Reply) -> Option<Report> {
+    let progress = match master.get("failover-state") {
+        None | Some("none") => Progress::Idle,
+        Some("wait_start") => Progress::Candidate,
+        Some("reconf_slaves" | "update_config") => Progress::Promoted,
+        Some(_) => Progress::Leading,
+    };
+    // A leader's own record keeps the old address beside the new epoch. Otherwise the record is
+    // the better source: the second reply could already be from after a promotion.
+    let address = match progress {
+        Progress::Promoted => address.address()?,
+        _ => master.address()?,
+    };
+    Some(Report {
+        name,
+        claim: Claim {
+            epoch: master.parse("config-epoch")?,
+            address,
+        },
+        progress,
+        subjectively_down: master.has_flag("s_down"),
+        objectively_down: master.has_flag("o_down"),
+        ping_pending: millis(master, "last-ping-sent").unwrap_or_default(),
+        since_pong: millis(master, "last-ok-ping-reply").unwrap_or_default(),
+        quorum: master.parse("quorum")?,
+        other_sentinels: master.parse("num-other-sentinels")?,
+        down_after: millis(master, "down-after-milliseconds")?,
+        failover_timeout: millis(master, "failover-timeout")?,
+        roster: None,
+    })
+}
+
+async fn roster(connection: &mut Connection, name: &str) -> Result<Roster, QueryError> {
+    let replies = connection
+        .pipeline([
+            &["SENTINEL", "MYID"],
+            &["SENTINEL", "SENTINELS", name],
+            &["SENTINEL", "REPLICAS", name],
+        ])
+        .await?;
+    let mut refusals = replies.iter().filter_map(|reply| reply.as_ref().err());
+    let lacks = refusals.find(|refusal| refusal.code() == "NOPERM");
+    let lacks = lacks.map(|refusal| Failure::from(refusal.clone()).into_problem());
+    let [id, peers, replicas] = replies;
+    let records = |reply: Result<Reply, Refusal>| reply.into_iter().flat_map(Reply::records);
+    Ok(Roster {
+        run_id: id.ok().and_then(|id| id.text()),
+        peers: records(peers)
+            // Port zero marks a sentinel whose address another has taken.
+            .filter_map(|peer| {
+                Some((
+                    peer.address().filter(|a| a.port != 0)?,
+                    peer.parse("runid")?,
+                ))
+            })
+            .collect(),
+        replicas: records(replicas).filter_map(|r| listed(&r)).collect(),
+        lacks,
+    })
+}
+
+fn listed(replica: &Fields) -> Option<Listed> {
+    let down = ["s_down", "disconnected"]
+        .iter()
+        .any(|f| replica.has_flag(f));
+    let link = if replica.get("role-reported")? == "master" {
+        Link::Never
+    } else if replica.get("master-link-status")? == "ok" {
+        Link::Up
+    } else {
+        // The time is negative until the first synchronisation.
+        millis(replica, "master-link-down-time").map_or(Link::Never, Link::DownFor)
+    };
+    Some(Listed {
+        address: replica.address()?,
+        up: !down && !replica.get("runid")?.is_empty(),
+        link,
+        priority: replica.parse("slave-priority")?,
+        selected: replica.has_flag("promoted"),
+    })
+}
+
+async fn only_master(connection: &mut Connection) -> Result<String, Failure> {
+    let mut names = names(connection).await?;
+    let text = match names.len() {
+        1 => return Ok(names.remove(0)),
+        0 => "monitors no master".to_owned(),
+        _ => format!("monitors {}; choose one with --master", list(&names)),
+    };
+    Err(Problem::new(Cause::Name, text).into())
+}
+
+async fn unknown_master(connection: &mut Connection, name: &str) -> Result<Problem, QueryError> {
+    let known = match names(connection).await {
+        Ok(names) if !names.is_empty() => format!("; it monitors {}", list(&names)),
+        Ok(_) | Err(QueryError::Refused(_)) => String::new(),
+        Err(error) => return Err(error),
+    };
+    let text = format!("knows no master named {name:?}{known}");
+    Ok(Problem::new(Cause::Name, text))
+}
+
+async fn names(connection: &mut Connection) -> Result<Vec<String>, QueryError> {
+    let masters = connection.call(&["SENTINEL", "MASTERS"]).await?;
+    let mut names: Vec<String> = masters.records().filter_map(|m| m.parse("name")).collect();
+    names.sort();
+    Ok(names)
+}
+
+fn list(names: &[String]) -> String {
+    let shown = names
+        .iter()
+        .take(NAMES_SHOWN)
+        .map(|name| format!("{name:?}"));
+    let more = (names.len() > NAMES_SHOWN).then(|| "and more".to_owned());
+    shown.chain(more).collect::<Vec<_>>().join(", ")
+}
+
+fn millis(fields: &Fields, name: &str) -> Option<Duration> {
+    Some(Duration::from_millis(fields.parse(name)?).min(LONGEST))
+}

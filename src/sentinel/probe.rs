@@ -1,0 +1,109 @@
+//! The questions put to a Redis node, and the reading of its answers.
+//!
+//! While a master loads its data, ROLE says master and only PING says LOADING, so both are asked.
+
+use super::line::Failure;
+use super::query::{Connection, Fields, QueryError, Reply};
+use crate::discovery::{Cause, Lineage, Probe, Problem, Role};
+
+/// A replica acknowledges once a second.
+const ACKNOWLEDGED_WITHIN_SECONDS: u64 = 1;
+
+pub(super) async fn probe(connection: &mut Connection) -> Result<Probe, Failure> {
+    let replies = connection.pipeline([
+        &["ROLE"],
+        &["PING"],
+        &["INFO", "server"],
+        &["INFO", "replication"],
+        &["INFO", "keyspace"],
+    ]);
+    let replies = match replies.await {
+        Err(error @ QueryError::Password) => {
+            return Ok(undisclosed(Failure::from(error).into_problem()));
+        }
+        replies => replies?,
+    };
+    let mut lacks = None;
+    for refusal in replies.iter().filter_map(|reply| reply.as_ref().err()) {
+        match refusal.code() {
+            "BUSY" => return Err(refusal.clone().into()),
+            "NOAUTH" => return Ok(undisclosed(anonymous())),
+            "NOPERM" => lacks = lacks.or(Some(Failure::from(refusal.clone()).into_problem())),
+            _ => {}
+        }
+    }
+    let [role, ping, server, replication, keyspace] = replies;
+    let server = server.map(Reply::info).unwrap_or_default();
+    let replication = replication.map(Reply::info).unwrap_or_default();
+    let role: Vec<_> = role
+        .into_iter()
+        .flat_map(Reply::items)
+        .map(|item| item.text())
+        .collect();
+    let word = |at: usize| role.get(at).and_then(Option::as_deref);
+    let ping = ping.as_ref().err().map(|refusal| refusal.code());
+    let loading = ping == Some("LOADING");
+    let role = match word(0).or(replication.get("role")) {
+        Some("master") | None if loading => Role::Loading,
+        Some("master") => Role::Master,
+        Some("slave") => Role::Replica {
+            linked: word(3) == Some("connected")
+                || replication.get("master_link_status") == Some("up"),
+            ready: !loading && ping != Some("MASTERDOWN"),
+        },
+        None => Role::Undisclosed,
+        Some(_) => return Err(QueryError::Malformed.into()),
+    };
+    Ok(Probe {
+        role,
+        run_id: server.parse("run_id"),
+        lineage: lineage(&replication),
+        acknowledging: acknowledging(&replication),
+        empty: keyspace.is_ok_and(|keyspace| keyspace.info().is_empty()),
+        lacks,
+    })
+}
+
+fn anonymous() -> Problem {
+    let text = "wants a password and this proxy has none of its own, \
+                so links confirm its role and failovers get no loss verdict";
+    Problem::new(Cause::Anonymous, text)
+}
+
+fn undisclosed(why: Problem) -> Probe {
+    Probe {
+        role: Role::Undisclosed,
+        run_id: None,
+        lineage: None,
+        acknowledging: 0,
+        empty: false,
+        lacks: Some(why),
+    }
+}
+
+fn lineage(info: &Fields) -> Option<Lineage> {
+    let parent_end = info
+        .parse::<u64>("second_repl_offset")
+        .and_then(|s| s.checked_sub(1));
+    let parent = info.parse("master_replid2").zip(parent_end);
+    // Without a backlog, writes do not move the offset.
+    if info.get("repl_backlog_active")? != "1" {
+        return None;
+    }
+    Some(Lineage {
+        id: info.parse("master_replid")?,
+        offset: info.parse("master_repl_offset")?,
+        parent,
+    })
+}
+
+/// Counts lines such as `slave0:ip=10.0.0.2,port=6379,state=online,offset=14,lag=0`.
+fn acknowledging(info: &Fields) -> u32 {
+    let replicas = (0..).map_while(|index| info.get(&format!("slave{index}")));
+    let is_current = |line: &&str| {
+        let lag = line.split(',').find_map(|part| part.strip_prefix("lag="));
+        let lag = lag.and_then(|lag| lag.parse::<u64>().ok());
+        line.contains("state=online") && lag.is_some_and(|lag| lag <= ACKNOWLEDGED_WITHIN_SECONDS)
+    };
+    replicas.filter(is_current).count() as u32
+}
