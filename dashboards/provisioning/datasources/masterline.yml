@@ -1,0 +1,12 @@
+# Leave this file out if Grafana already has a Prometheus data source.
+apiVersion: 1
+datasources:
+  - name: Prometheus
+    uid: masterline-prometheus
+    type: prometheus
+    access: proxy
+    url: http://prometheus:9090
+    isDefault: true
+    jsonData:
+      # The scrape interval, from which Grafana derives $__rate_interval.
+      timeInterval: 5s
