@@ -1,8 +1,10 @@
 //! Runs the real `masterline` binary against real Redis and Sentinel processes.
 
 mod credentials;
+mod differential;
 mod drills;
 mod fate;
+mod features;
 mod identity;
 mod links;
 mod neighbours;
