@@ -1,0 +1,93 @@
+//! One application: a producer, perhaps a worker, and what they have done so far.
+//!
+//! A producer submits numbered jobs and prints `ok JOB`, `timeout JOB` or `error TEXT` for each.
+//! Running a job appends its number to the list `done:NAME`.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use testkit::{Process, Server};
+
+/// How many more jobs show that an application is at work.
+const PROGRESS: usize = 20;
+
+pub struct App {
+    pub name: &'static str,
+    processes: Vec<Process>,
+}
+
+impl App {
+    /// Starts `program`, with `arguments` and a role, once for each of `roles`.
+    pub fn start(name: &'static str, program: &Path, arguments: &[&str], roles: &[&str]) -> Self {
+        let spawn = |role: &&str| {
+            let mut command = Command::new(program);
+            command.current_dir(env!("CARGO_MANIFEST_DIR"));
+            command.args(arguments).arg(role);
+            command.env("PYTHONDONTWRITEBYTECODE", "1");
+            Process::spawn(format!("{name} {role}"), command)
+        };
+        let processes = roles.iter().map(spawn).collect();
+        Self { name, processes }
+    }
+
+    /// The rest of each printed line that starts with `word`.
+    pub fn reported(&self, word: &str) -> Vec<String> {
+        let logs: String = self.processes.iter().map(Process::log).collect();
+        let rests = logs.split_inclusive('\n').filter_map(|line| {
+            line.strip_prefix(word)?
+                .strip_prefix(' ')?
+                .strip_suffix('\n')
+        });
+        rests.map(String::from).collect()
+    }
+
+    /// Waits until new jobs have been both submitted and run.
+    pub fn wait_at_work(&self, master: &Server) {
+        let before = self.reported("ok").len();
+        self.wait("to submit and run more jobs", || {
+            let ran: HashSet<_> = self.ran(master).into_iter().collect();
+            let new = self.reported("ok").split_off(before);
+            new.iter().filter(|job| ran.contains(*job)).count() >= PROGRESS
+        });
+    }
+
+    /// Asserts that every job accepted so far runs, and that none has run twice.
+    pub fn assert_exactly_once(&self, master: &Server) -> usize {
+        let accepted: HashSet<_> = self.reported("ok").into_iter().collect();
+        self.wait("to run every job that it accepted", || {
+            accepted.is_subset(&self.ran(master).into_iter().collect())
+        });
+        let (mut seen, mut repeated) = (HashSet::new(), self.ran(master));
+        repeated.retain(|job| !seen.insert(job.clone()));
+        assert!(repeated.is_empty(), "{} ran {repeated:?} twice", self.name);
+        accepted.len()
+    }
+
+    /// The kernel's name for each open socket. One that reconnects gets a new name.
+    pub fn sockets(&self) -> BTreeSet<PathBuf> {
+        let descriptors = self.processes.iter().flat_map(|process| {
+            fs::read_dir(format!("/proc/{}/fd", process.pid())).expect("cannot list descriptors")
+        });
+        descriptors
+            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+            .filter(|target| target.to_string_lossy().starts_with("socket:"))
+            .collect()
+    }
+
+    fn ran(&self, master: &Server) -> Vec<String> {
+        master
+            .run(&format!("LRANGE done:{} 0 -1", self.name))
+            .texts()
+    }
+
+    fn wait(&self, what: &str, mut condition: impl FnMut() -> bool) {
+        testkit::wait_until(&format!("{} {what}", self.name), || {
+            for process in &self.processes {
+                assert_eq!(process.exit_status(), None, "{} has ended", self.name);
+            }
+            condition()
+        });
+    }
+}
