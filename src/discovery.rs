@@ -21,6 +21,9 @@ mod node;
 mod panel;
 mod replicas;
 mod schedule;
+mod tenure;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod witness;
 
@@ -29,23 +32,21 @@ use std::time::{Duration, Instant};
 
 use crate::address::Address;
 use crate::config::Durability;
-use crate::status::{self, Failures, GuardReason, Incident};
-use crate::topology::{Gate, Guard, Master, Signal, Topology};
+use crate::status::{Failures, Incident};
+use crate::topology::{Gate, Guard, Signal, Topology};
 use election::Election;
 use event::Event;
 use gate::Obstacle;
-use history::History;
-use journal::{Journal, Scene};
+use journal::Journal;
 use node::Node;
 use panel::Panel;
-use witness::Witness;
+use tenure::Tenure;
 
 pub use event::Channel;
 pub use input::{
     Cause, Claim, Hearing, Input, Lineage, Link, Listed, Probe, Problem, Progress, Report, Role,
     Roster, Settings,
 };
-pub use journal::Now;
 
 /// Sentinel's default, for the time before any has reported.
 const STOCK_DOWN_AFTER: Duration = Duration::from_secs(30);
@@ -53,7 +54,6 @@ const STOCK_DOWN_AFTER: Duration = Duration::from_secs(30);
 const HOLD_MARGIN: Duration = Duration::from_secs(10);
 /// A master that leaves a probe unanswered for this long is having an outage.
 const STALL: Duration = Duration::from_secs(1);
-const MAX_REPLICAS: usize = 128;
 
 #[derive(Debug)]
 pub struct Discovery {
@@ -103,14 +103,11 @@ pub enum Action {
     Record(Box<Incident>),
 }
 
-/// One process's time as the master.
-#[derive(Debug)]
-struct Tenure {
-    master: Master,
-    epoch: u64,
-    run_id: Option<String>,
-    since: f64,
-    history: History,
+/// The time, on the monotonic clock and in seconds since 1970.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub unix: f64,
 }
 
 impl Discovery {
@@ -303,159 +300,6 @@ impl Discovery {
         }
     }
 
-    fn elect(&mut self, now: Instant) {
-        let changed = self.election.update(&self.panel, now);
-        let Some(elected) = self.election.elected() else {
-            return;
-        };
-        for witness in self.panel.witnesses.values_mut() {
-            witness.settle(elected.claim.epoch, changed, now);
-        }
-        if let Some(node) = self
-            .nodes
-            .get_mut(&elected.claim.address)
-            .filter(|_| changed)
-        {
-            node.cadence.hurry(now);
-        }
-    }
-
-    /// Makes the elected node the master once it has confirmed the role.
-    fn confirm(&mut self, now: Now) {
-        let Some(elected) = self.election.elected() else {
-            return;
-        };
-        let Claim { epoch, address } = &elected.claim;
-        let node = self.nodes.get(address);
-        let Some(probe) = node.and_then(|node| node.probe_since(elected.since)) else {
-            return;
-        };
-        if !probe.may_be_master() {
-            return;
-        }
-        let contested = self.panel.is_voting(&elected.claim) || self.has_live_attempt(now.instant);
-        if let Some(tenure) = &mut self.tenure {
-            let in_place = tenure.master.address == *address;
-            let respelled = probe.run_id.is_some() && probe.run_id == tenure.run_id;
-            if respelled || (in_place && !probe.is_other_than(tenure.run_id.as_ref())) {
-                tenure.master.address.clone_from(address);
-                tenure.epoch = *epoch;
-                tenure.run_id = tenure.run_id.take().or_else(|| probe.run_id.clone());
-                return;
-            }
-            if in_place && contested {
-                return;
-            }
-        }
-        let former = self.tenure.take();
-        let mut tenure = Tenure {
-            master: Master {
-                address: address.clone(),
-                tenure: former.as_ref().map_or(1, |former| former.master.tenure + 1),
-                survived_until: (former.as_ref().zip(probe.lineage.as_ref()))
-                    .and_then(|(former, heir)| former.history.survived_until(heir)),
-            },
-            epoch: *epoch,
-            run_id: probe.run_id.clone(),
-            since: now.unix,
-            history: History::default(),
-        };
-        tenure.sample(probe, elected.since);
-        match former {
-            Some(former) => {
-                if former.master.address != *address {
-                    self.sentry.promote();
-                }
-                self.journal.hand_over(former, &tenure, probe, now.instant);
-            }
-            None => {
-                let text = format!("serving master {address} at epoch {epoch}");
-                self.actions.push_back(Action::Inform(text));
-            }
-        }
-        self.tenure = Some(tenure);
-        // A hold that goes on is a new one, for the new master's sake.
-        self.gate = Gate::Open;
-    }
-
-    fn update_doubt(&mut self, now: Instant) {
-        let Some(elected) = self.election.elected() else {
-            return;
-        };
-        let showing = self.panel.attempts().next().is_some();
-        // A master that comes back stops no failover, so the doubt lasts until that has ended.
-        let lingers = self.sentry.doubt.is_some()
-            && (showing
-                || self.obstacle == Some(Obstacle::Unconfirmed)
-                || self.panel.is_voting(&elected.claim));
-        self.sentry.doubt = if self.panel.is_mostly_silent(now) {
-            Some(GuardReason::SentinelsSilent)
-        } else if self.panel.suspects(&elected.claim, now) {
-            Some(GuardReason::MasterSuspected)
-        } else {
-            (lingers || (showing && self.gate == Gate::Open))
-                .then_some(GuardReason::FailoverUnfinished)
-        };
-    }
-
-    fn update_replicas(&mut self, now: Instant) {
-        if let Some(report) = self.best_report() {
-            self.down_after = report.down_after;
-        }
-        let Some(elected) = self.election.elected() else {
-            return;
-        };
-        let master = &elected.claim.address;
-        let acknowledging =
-            (self.nodes.get(master).and_then(Node::probe)).map_or(0, |probe| probe.acknowledging);
-        let rosters = || {
-            (self.panel.witnesses.values())
-                .filter(|witness| witness.report_on(&elected.claim).is_some())
-                .filter_map(|witness| witness.roster.as_ref())
-        };
-        let durability = self.settings.durability;
-        let count = |roster: &Roster| match roster.lacks {
-            Some(_) if roster.replicas.is_empty() => acknowledging,
-            _ => guard::count(&roster.replicas, acknowledging, self.down_after, durability),
-        };
-        self.sentry.recount(rosters().map(count).max(), now);
-        // A sentinel that was reset, or has just switched, lists none for a while.
-        let longest = rosters().map(|r| &r.replicas).max_by_key(|list| list.len());
-        if let Some(listed) = longest.filter(|listed| !listed.is_empty() || acknowledging == 0) {
-            self.replicas = listed.iter().take(MAX_REPLICAS).cloned().collect();
-            self.replicas.sort_by(|a, b| a.address.cmp(&b.address));
-        }
-        self.replicas.retain(|replica| replica.address != *master);
-    }
-
-    fn keep_journal(&mut self, now: Now) {
-        let Some(tenure) = &self.tenure else {
-            return;
-        };
-        let stalled = self.stalled_since(now.instant);
-        let leaders = || {
-            self.panel
-                .witnesses
-                .values()
-                .filter(|w| w.attempt.is_some())
-        };
-        let scene = Scene {
-            held: self.held_since(),
-            stalled,
-            attempt: self.has_live_attempt(now.instant),
-            moving: self.obstacle == Some(Obstacle::Unconfirmed),
-            master_failed: (leaders().filter_map(Witness::current))
-                .any(|report| report.objectively_down),
-            troubled: self.sentry.doubt.is_some()
-                || stalled.is_some()
-                || self.obstacle == Some(Obstacle::Unfit),
-        };
-        let ended = self.journal.observe(&scene, tenure, now);
-        let handovers = std::iter::from_fn(|| self.journal.poll_handover(self.workers, now));
-        let incidents = ended.into_iter().chain(handovers);
-        (self.actions).extend(incidents.map(|incident| Action::Record(Box::new(incident))));
-    }
-
     fn stalled_since(&self, now: Instant) -> Option<Instant> {
         let master = &self.tenure.as_ref()?.master;
         self.nodes.get(&master.address)?.silent_since(STALL, now)
@@ -473,28 +317,5 @@ impl Discovery {
 
     fn hold_timeout(&self) -> Duration {
         (self.settings.hold_timeout).unwrap_or(self.down_after + HOLD_MARGIN)
-    }
-
-    fn assess_replicas(&self, now: Instant) -> impl Iterator<Item = (&Address, status::Replica)> {
-        self.tenure.iter().flat_map(move |tenure| {
-            self.replicas.iter().map(move |listed| {
-                let node = self.nodes.get(&listed.address);
-                let max_lag = self.settings.max_replica_lag;
-                let status = replicas::assess(listed, node, &tenure.history, max_lag, now);
-                (&listed.address, status)
-            })
-        })
-    }
-}
-
-impl Tenure {
-    fn sample(&mut self, probe: &Probe, asked: Instant) {
-        if let Some(lineage) = &probe.lineage
-            && probe.role == Role::Master
-            && probe.run_id.is_some()
-            && probe.run_id == self.run_id
-        {
-            self.history.record(lineage, asked);
-        }
     }
 }

@@ -7,9 +7,12 @@
 
 use std::time::{Duration, Instant};
 
+use super::Discovery;
+use super::gate::Obstacle;
 use super::input::{Link, Listed, Settings};
 use crate::config::Durability;
 use crate::status::{Guard, GuardReason};
+use crate::topology::Gate;
 
 /// Longer than the sentinels take to miss a master that was cut off along with a replica.
 const LOWER_AFTER: Duration = Duration::from_secs(2);
@@ -22,16 +25,38 @@ pub(super) struct Sentry {
     fewer_since: Option<Instant>,
 }
 
+impl Discovery {
+    pub(super) fn update_doubt(&mut self, now: Instant) {
+        let Some(elected) = self.election.elected() else {
+            return;
+        };
+        let showing = self.panel.attempts().next().is_some();
+        // A master that comes back stops no failover, so the doubt lasts until that has ended.
+        let lingers = self.sentry.doubt.is_some()
+            && (showing
+                || self.obstacle == Some(Obstacle::Unconfirmed)
+                || self.panel.is_voting(&elected.claim));
+        self.sentry.doubt = if self.panel.is_mostly_silent(now) {
+            Some(GuardReason::SentinelsSilent)
+        } else if self.panel.suspects(&elected.claim, now) {
+            Some(GuardReason::MasterSuspected)
+        } else {
+            (lingers || (showing && self.gate == Gate::Open))
+                .then_some(GuardReason::FailoverUnfinished)
+        };
+    }
+}
+
 impl Sentry {
-    /// `counted` is absent while no sentinel reports on the master's replicas.
-    pub fn recount(&mut self, counted: Option<u32>, now: Instant) {
+    /// `counted` is absent while no sentinel reports on the master's replicas. `failing_over`
+    /// says that a failover is showing, whose promoted replica may yet return.
+    pub fn recount(&mut self, counted: Option<u32>, failing_over: bool, now: Instant) {
         let since = self.fewer_since.take().unwrap_or(now);
+        let calm = self.doubt.is_none() && !failing_over;
         match counted {
             Some(counted) if counted >= self.replicas => self.replicas = counted,
-            Some(counted) if self.doubt.is_none() && now - since >= LOWER_AFTER => {
-                self.replicas = counted;
-            }
-            Some(_) if self.doubt.is_none() => self.fewer_since = Some(since),
+            Some(counted) if calm && now - since >= LOWER_AFTER => self.replicas = counted,
+            Some(_) if calm => self.fewer_since = Some(since),
             _ => {}
         }
     }

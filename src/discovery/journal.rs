@@ -6,9 +6,12 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::Tenure;
+use super::gate::Obstacle;
 use super::input::{Lineage, Probe};
+use super::tenure::Tenure;
 use super::timeline::Timeline;
+use super::witness::Witness;
+use super::{Action, Discovery, Now};
 use crate::address::Address;
 use crate::status::{Incident, Kind, Verdict};
 use crate::topology::{Cost, Pause};
@@ -30,19 +33,19 @@ pub(super) struct Journal {
 
 /// The route at one moment.
 #[derive(Debug)]
-pub(super) struct Scene {
+struct Scene {
     /// Since when requests have been held.
-    pub held: Option<Instant>,
+    held: Option<Instant>,
     /// Since when the master has not answered, if that is long.
-    pub stalled: Option<Instant>,
+    stalled: Option<Instant>,
     /// A failover that is not stuck is showing.
-    pub attempt: bool,
+    attempt: bool,
     /// Another node is elected and not yet confirmed.
-    pub moving: bool,
+    moving: bool,
     /// The leader of a failover has found the master down.
-    pub master_failed: bool,
+    master_failed: bool,
     /// The master or the sentinels are in a state that may lead to a failover.
-    pub troubled: bool,
+    troubled: bool,
 }
 
 #[derive(Debug)]
@@ -69,16 +72,39 @@ struct Handover {
     pauses: Vec<Pause>,
 }
 
-/// The time, on the monotonic clock and in seconds since 1970.
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub instant: Instant,
-    pub unix: f64,
+impl Discovery {
+    pub(super) fn keep_journal(&mut self, now: Now) {
+        let Some(tenure) = &self.tenure else {
+            return;
+        };
+        let stalled = self.stalled_since(now.instant);
+        let leaders = || {
+            self.panel
+                .witnesses
+                .values()
+                .filter(|w| w.attempt.is_some())
+        };
+        let scene = Scene {
+            held: self.held_since(),
+            stalled,
+            attempt: self.has_live_attempt(now.instant),
+            moving: self.obstacle == Some(Obstacle::Unconfirmed),
+            master_failed: (leaders().filter_map(Witness::current))
+                .any(|report| report.objectively_down),
+            troubled: self.sentry.doubt.is_some()
+                || stalled.is_some()
+                || self.obstacle == Some(Obstacle::Unfit),
+        };
+        let ended = self.journal.observe(&scene, tenure, now);
+        let handovers = std::iter::from_fn(|| self.journal.poll_handover(self.workers, now));
+        let incidents = ended.into_iter().chain(handovers);
+        (self.actions).extend(incidents.map(|incident| Action::Record(Box::new(incident))));
+    }
 }
 
 impl Journal {
     /// Returns an abort or an outage, if one has just ended.
-    pub fn observe(&mut self, scene: &Scene, master: &Tenure, now: Now) -> Option<Incident> {
+    fn observe(&mut self, scene: &Scene, master: &Tenure, now: Now) -> Option<Incident> {
         if scene.troubled {
             self.troubled = Some(now.instant);
         }
@@ -154,7 +180,7 @@ impl Journal {
     }
 
     /// Returns the oldest change of master, once all that will be known of it is in.
-    pub fn poll_handover(&mut self, workers: usize, now: Now) -> Option<Incident> {
+    fn poll_handover(&mut self, workers: usize, now: Now) -> Option<Incident> {
         let handover = self.handovers.first()?;
         let waited = now.instant - handover.swapped;
         let complete = handover.pauses.len() >= workers;

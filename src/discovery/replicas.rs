@@ -3,15 +3,66 @@
 use std::time::{Duration, Instant};
 
 use super::history::History;
-use super::input::{Link, Listed, Role};
+use super::input::{Link, Listed, Role, Roster};
 use super::node::Node;
+use super::{Discovery, guard};
+use crate::address::Address;
 use crate::status::Replica;
 
 const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_REPLICAS: usize = 128;
+
+impl Discovery {
+    pub(super) fn update_replicas(&mut self, now: Instant) {
+        if let Some(report) = self.best_report() {
+            self.down_after = report.down_after;
+        }
+        let Some(elected) = self.election.elected() else {
+            return;
+        };
+        let master = &elected.claim.address;
+        let acknowledging =
+            (self.nodes.get(master).and_then(Node::probe)).map_or(0, |probe| probe.acknowledging);
+        let rosters = || {
+            (self.panel.witnesses.values())
+                .filter(|witness| witness.report_on(&elected.claim).is_some())
+                .filter_map(|witness| witness.roster.as_ref())
+        };
+        let durability = self.settings.durability;
+        let count = |roster: &Roster| match roster.lacks {
+            Some(_) if roster.replicas.is_empty() => acknowledging,
+            _ => guard::count(&roster.replicas, acknowledging, self.down_after, durability),
+        };
+        let failing_over = self.panel.attempts().next().is_some();
+        self.sentry
+            .recount(rosters().map(count).max(), failing_over, now);
+        // A sentinel that was reset, or has just switched, lists none for a while.
+        let longest = rosters().map(|r| &r.replicas).max_by_key(|list| list.len());
+        if let Some(listed) = longest.filter(|listed| !listed.is_empty() || acknowledging == 0) {
+            self.replicas = listed.iter().take(MAX_REPLICAS).cloned().collect();
+            self.replicas.sort_by(|a, b| a.address.cmp(&b.address));
+        }
+        self.replicas.retain(|replica| replica.address != *master);
+    }
+
+    pub(super) fn assess_replicas(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (&Address, Replica)> {
+        self.tenure.iter().flat_map(move |tenure| {
+            self.replicas.iter().map(move |listed| {
+                let node = self.nodes.get(&listed.address);
+                let max_lag = self.settings.max_replica_lag;
+                let status = assess(listed, node, &tenure.history, max_lag, now);
+                (&listed.address, status)
+            })
+        })
+    }
+}
 
 /// A replica whose link is down stays readable until it is `max_lag` out of date, so that reads go
 /// on while a dead master is being replaced.
-pub(super) fn assess(
+fn assess(
     listed: &Listed,
     node: Option<&Node>,
     master: &History,

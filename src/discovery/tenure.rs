@@ -1,0 +1,109 @@
+//! Makes the elected node the master, once it has confirmed the role.
+//!
+//! Workers drop their links when the tenure changes, so it changes only for another process: not
+//! for a new epoch, and not for another spelling of the same node's address.
+
+use std::time::Instant;
+
+use super::history::History;
+use super::input::{Claim, Probe, Role};
+use super::{Action, Discovery, Now};
+use crate::topology::{Gate, Master};
+
+/// One process's time as the master.
+#[derive(Debug)]
+pub(super) struct Tenure {
+    pub master: Master,
+    pub epoch: u64,
+    pub run_id: Option<String>,
+    pub since: f64,
+    pub history: History,
+}
+
+impl Discovery {
+    pub(super) fn elect(&mut self, now: Instant) {
+        let changed = self.election.update(&self.panel, now);
+        let Some(elected) = self.election.elected() else {
+            return;
+        };
+        for witness in self.panel.witnesses.values_mut() {
+            witness.settle(elected.claim.epoch, changed, now);
+        }
+        if let Some(node) = self
+            .nodes
+            .get_mut(&elected.claim.address)
+            .filter(|_| changed)
+        {
+            node.cadence.hurry(now);
+        }
+    }
+
+    pub(super) fn confirm(&mut self, now: Now) {
+        let Some(elected) = self.election.elected() else {
+            return;
+        };
+        let Claim { epoch, address } = &elected.claim;
+        let node = self.nodes.get(address);
+        let Some(probe) = node.and_then(|node| node.probe_since(elected.since)) else {
+            return;
+        };
+        if !probe.may_be_master() {
+            return;
+        }
+        let contested = self.panel.is_voting(&elected.claim) || self.has_live_attempt(now.instant);
+        if let Some(tenure) = &mut self.tenure {
+            let in_place = tenure.master.address == *address;
+            let respelled = probe.run_id.is_some() && probe.run_id == tenure.run_id;
+            if respelled || (in_place && !probe.is_other_than(tenure.run_id.as_ref())) {
+                tenure.master.address.clone_from(address);
+                tenure.epoch = *epoch;
+                tenure.run_id = tenure.run_id.take().or_else(|| probe.run_id.clone());
+                return;
+            }
+            if in_place && contested {
+                return;
+            }
+        }
+        let former = self.tenure.take();
+        let mut tenure = Tenure {
+            master: Master {
+                address: address.clone(),
+                tenure: former.as_ref().map_or(1, |former| former.master.tenure + 1),
+                survived_until: (former.as_ref().zip(probe.lineage.as_ref()))
+                    .and_then(|(former, heir)| former.history.survived_until(heir)),
+            },
+            epoch: *epoch,
+            run_id: probe.run_id.clone(),
+            since: now.unix,
+            history: History::default(),
+        };
+        tenure.sample(probe, elected.since);
+        match former {
+            Some(former) => {
+                if former.master.address != *address {
+                    self.sentry.promote();
+                }
+                self.journal.hand_over(former, &tenure, probe, now.instant);
+            }
+            None => {
+                let text = format!("serving master {address} at epoch {epoch}");
+                self.actions.push_back(Action::Inform(text));
+            }
+        }
+        self.tenure = Some(tenure);
+        // A hold that goes on is a new one, for the new master's sake.
+        self.gate = Gate::Open;
+    }
+}
+
+impl Tenure {
+    pub fn sample(&mut self, probe: &Probe, asked: Instant) {
+        if let Some(lineage) = &probe.lineage
+            && probe.role == Role::Master
+            && probe.run_id.is_some()
+            && probe.run_id == self.run_id
+        {
+            self.history.record(lineage, asked);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Finding the sentinels, and choosing among their claims.
+
+use super::servers::{Health, Sentinel, sentinel_address};
+use super::world::World;
+use crate::discovery::Input;
+use crate::status::State;
+use crate::topology::Signal;
+
+/// Node 1 is the master at epoch 1, and node 0 still says master too.
+fn after_a_failover() -> World {
+    let mut world = World::new(3, 3);
+    world.promote(1);
+    for sentinel in &mut world.sentinels {
+        (sentinel.epoch, sentinel.master) = (1, 1);
+    }
+    world
+}
+
+#[test]
+fn a_stale_seed_and_a_hung_peer_delay_nothing() {
+    let mut world = after_a_failover();
+    (world.sentinels[0].epoch, world.sentinels[0].master) = (0, 0);
+    world.sentinels[1].health = Health::Frozen;
+    world.run(1);
+    assert_eq!((world.open_to(), world.tenure()), (Some(1), 1));
+    world.run(20_000);
+    assert_eq!((world.open_to(), world.tenure()), (Some(1), 1));
+}
+
+#[test]
+fn a_lone_sentinel_is_believed_once_its_peers_have_had_their_chance() {
+    for (health, wait) in [(Health::Dead, 1), (Health::Frozen, 560)] {
+        let mut world = World::new(3, 3);
+        (world.sentinels[1].health, world.sentinels[2].health) = (health, health);
+        world.run(wait);
+        assert_eq!(world.open_to(), Some(0));
+    }
+}
+
+#[test]
+fn it_says_once_why_it_waits() {
+    let mut world = World::new(3, 3);
+    world.settings.seeds = (0..3).map(sentinel_address).collect();
+    world.reload();
+    for sentinel in &mut world.sentinels {
+        sentinel.health = Health::Dead;
+    }
+    world.run(60_000);
+    let status = world.status();
+    assert_eq!(status.state, State::Starting);
+    assert_eq!(status.reason.unwrap(), "sentinel sentinel:1 is down");
+    assert_eq!(
+        world.warnings,
+        ["waiting for a master: sentinel sentinel:1 is down"]
+    );
+}
+
+#[test]
+fn a_lasting_majority_at_a_lower_epoch_wins() {
+    let mut world = after_a_failover();
+    world.run(1000);
+    for sentinel in &mut world.sentinels[..2] {
+        (sentinel.epoch, sentinel.master) = (0, 0);
+    }
+    world.run(4900);
+    assert_eq!(world.open_to(), Some(1));
+    world.run(20_000);
+    assert_eq!((world.open_to(), world.tenure()), (Some(0), 2));
+}
+
+#[test]
+fn a_failover_right_after_the_epochs_were_reset_is_followed() {
+    let mut world = World::new(3, 3);
+    for epoch in [7, 0] {
+        for sentinel in &mut world.sentinels {
+            sentinel.epoch = epoch;
+        }
+        world.run(250);
+    }
+    assert_eq!(world.tenure(), 1);
+    world.failover(1, 2);
+    assert_eq!((world.open_to(), &world.losses[..]), (Some(2), &[0][..]));
+}
+
+#[test]
+fn a_stranger_at_a_known_address_is_ignored() {
+    for at in [0, 2] {
+        let mut world = World::serving();
+        world.promote(1);
+        world.sentinels[at].health = Health::Dead;
+        world.run(300);
+        world.sentinels[at] = Sentinel {
+            run_id: "stranger".into(),
+            epoch: 99,
+            master: 1,
+            ..Sentinel::new(0, 1)
+        };
+        world.run(300);
+        world.emit(at, "+elected-leader", None);
+        world.run(1);
+        assert_eq!(world.open_to(), Some(0));
+        world.run(20_000);
+        assert_eq!((world.open_to(), world.tenure()), (Some(0), 1));
+    }
+}
+
+#[test]
+fn a_sentinel_that_no_peer_lists_is_forgotten_but_a_reset_forgets_none() {
+    let mut world = World::serving();
+    for sentinel in &mut world.sentinels {
+        sentinel.peers.clear();
+    }
+    world.run(4000);
+    assert_eq!(world.status().sentinels.len(), 3);
+    (world.sentinels[0].peers, world.sentinels[1].peers) = (vec![1], vec![0]);
+    world.run(8000);
+    assert_eq!(world.status().sentinels.len(), 2);
+}
+
+#[test]
+fn no_sentinel_is_forgotten_while_all_are_away() {
+    let mut world = World::serving();
+    for sentinel in &mut world.sentinels {
+        sentinel.health = Health::Dead;
+    }
+    world.run(60_000);
+    assert_eq!(
+        (world.open_to(), world.status().sentinels.len()),
+        (Some(0), 3)
+    );
+}
+
+#[test]
+fn a_seed_under_another_name_counts_once() {
+    let mut world = World::new(3, 3);
+    world.settings.seeds = vec!["alias:1".parse().unwrap()];
+    world.reload();
+    assert_eq!(world.started().status().sentinels.len(), 3);
+}
+
+#[test]
+fn questions_are_few_when_idle_and_bounded_under_a_storm_of_suspicions() {
+    let mut world = World::serving();
+    world.questions = 0;
+    world.run(10_000);
+    assert!(world.questions <= 200, "{}", world.questions);
+    world.questions = 0;
+    for _ in 0..1000 {
+        world.send(0, Input::Signal(Signal::Suspect));
+        world.run(1);
+    }
+    assert!(world.questions <= 6 * 52, "{}", world.questions);
+}
