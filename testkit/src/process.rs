@@ -1,7 +1,7 @@
 //! One child process with its log. It can be signalled and restarted, and dies when dropped.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -127,16 +127,6 @@ impl Drop for Process {
             eprintln!("--- {} ---\n{}", self.label, tail.join("\n"));
         }
     }
-}
-
-/// A command for `program`, run through `prefix` (such as `ip netns exec a`) if there is one.
-pub(crate) fn prefixed(prefix: &[String], program: &Path) -> Command {
-    let Some((first, rest)) = prefix.split_first() else {
-        return Command::new(program);
-    };
-    let mut command = Command::new(first);
-    command.args(rest).arg(program);
-    command
 }
 
 fn launch(command: &mut Command) -> Child {

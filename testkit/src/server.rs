@@ -10,7 +10,6 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
-use crate::process::prefixed;
 use crate::{Client, Endpoint, Place, Port, Process, Value, scratch_dir};
 
 /// Keeps a poll from hanging on a frozen or cut-off server.
@@ -108,7 +107,7 @@ impl Server {
         let dir = scratch_dir();
         let file = dir.path().join("server.conf");
         fs::write(&file, config.join("\n") + "\n").expect("cannot write a config file");
-        let mut command = prefixed(&place.prefix, &server_binary());
+        let mut command = place.command(server_binary());
         command
             .current_dir(&dir)
             .arg(file)

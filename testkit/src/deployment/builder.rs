@@ -1,6 +1,8 @@
 //! The choices for a [`Deployment`], and the order in which it starts.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::process::Command;
 use std::time::Duration;
 
 use super::config::sentinel_id;
@@ -21,6 +23,16 @@ impl Place {
             host: host.into(),
             prefix: prefix.iter().map(ToString::to_string).collect(),
         }
+    }
+
+    /// A command that runs `program` here.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let Some((first, rest)) = self.prefix.split_first() else {
+            return Command::new(program);
+        };
+        let mut command = Command::new(first);
+        command.args(rest).arg(program);
+        command
     }
 }
 

@@ -9,7 +9,6 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 use super::{fill, write_config};
-use crate::process::prefixed;
 use crate::{Deployment, Place, Port, Process, Proxy, scratch_dir};
 
 const ONE_ROUTE: &str = r#"admin = "$ADMIN"
@@ -127,7 +126,7 @@ impl ProxyBuilder {
             write_config(self.dir.path(), template, &placeholders);
         }
 
-        let mut command = prefixed(&self.place.prefix, &self.binary);
+        let mut command = self.place.command(&self.binary);
         command.current_dir(&self.dir);
         let args = flags
             .into_iter()

@@ -1,0 +1,36 @@
+//! Measures Masterline beside other proxies, on one machine in one run, and prints Markdown.
+//!
+//! Only ratios within one run count. The proxy has the last core to itself; Redis, Sentinel and
+//! the load share the others.
+
+mod compare;
+mod contender;
+mod cores;
+mod driver;
+mod failover;
+mod loads;
+mod memory;
+mod options;
+mod peers;
+mod soak;
+mod table;
+
+use clap::Parser;
+
+use crate::options::{Options, Suite};
+
+fn main() {
+    let options = Options::parse();
+    testkit::raise_descriptor_limit(peers::DESCRIPTORS);
+    let cores = cores::Cores::claim();
+    for suite in &options.suites {
+        match suite {
+            Suite::Table => compare::run("Core loads", loads::core(), &options, &cores),
+            Suite::Wide => compare::run("Other workloads", loads::wide(), &options, &cores),
+            Suite::Durability => compare::run("Durability", loads::durability(), &options, &cores),
+            Suite::Memory => memory::run(&options, &cores),
+            Suite::Failover => failover::run(&options, &cores),
+            Suite::Soak => soak::run(&options, &cores),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+
+/// Measures Masterline beside other proxies, and prints Markdown tables.
+#[derive(Parser)]
+#[command(name = "benches/run", bin_name = "benches/run")]
+pub struct Options {
+    #[arg(value_enum, default_value = "table")]
+    pub suites: Vec<Suite>,
+
+    /// The masterline binary [default: a fresh release build]
+    #[arg(long, value_parser = |path: &str| std::fs::canonicalize(path))]
+    pub binary: PathBuf,
+
+    /// Each figure is the median of this many interleaved rounds
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    pub rounds: u16,
+
+    /// About how long one load runs on one proxy in one round
+    #[arg(long, default_value = "700ms", value_parser = humantime::parse_duration)]
+    pub length: Duration,
+
+    /// Run only the loads whose name contains this; may be repeated
+    #[arg(long = "load", value_name = "TEXT")]
+    loads: Vec<String>,
+
+    /// Run only the proxies whose name contains this; may be repeated
+    #[arg(long = "proxy", value_name = "TEXT")]
+    proxies: Vec<String>,
+
+    /// Add a proxy that is running on 127.0.0.1, and pin it; see --master-port
+    #[arg(long = "extra", value_name = "NAME:PORT:PID", value_parser = running)]
+    pub running: Vec<(String, u16, u32)>,
+
+    /// Add a proxy by its command, which sh runs with $PORT and $MASTER_PORT set
+    #[arg(long = "launch", value_name = "NAME=COMMAND", value_parser = launched)]
+    pub launched: Vec<(String, String)>,
+
+    /// Start the master on this port, so that other proxies can be pointed at it
+    #[arg(long)]
+    pub master_port: Option<u16>,
+
+    /// How long the soak lasts
+    #[arg(long, default_value = "15m", value_parser = humantime::parse_duration)]
+    pub soak_length: Duration,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Suite {
+    /// redis-benchmark on Redis itself, Masterline, HAProxy, twemproxy and added proxies
+    Table,
+    /// Transactions, scripts, queues, pub/sub, TLS and more, against HAProxy
+    Wide,
+    /// Writes with two replicas, on the default and on `--durability replicated`
+    Durability,
+    /// Resident memory at rest and per idle client
+    Memory,
+    /// The time from the first +switch-master until writes flow, and the writes lost
+    Failover,
+    /// Mixed clients and a failover every 20 s; fails on a broken promise or on growing memory
+    Soak,
+}
+
+impl Options {
+    pub fn wants_load(&self, name: &str) -> bool {
+        selects(&self.loads, name)
+    }
+
+    pub fn wants_proxy(&self, name: &str) -> bool {
+        selects(&self.proxies, name)
+    }
+}
+
+fn selects(filters: &[String], name: &str) -> bool {
+    let name = name.to_lowercase();
+    filters.is_empty()
+        || filters
+            .iter()
+            .any(|filter| name.contains(&filter.to_lowercase()))
+}
+
+fn running(text: &str) -> Result<(String, u16, u32), &'static str> {
+    let parse = || match text.split(':').collect::<Vec<_>>()[..] {
+        [name, port, pid] => Some((name.into(), port.parse().ok()?, pid.parse().ok()?)),
+        _ => None,
+    };
+    parse().ok_or("expected NAME:PORT:PID")
+}
+
+fn launched(text: &str) -> Result<(String, String), &'static str> {
+    let (name, command) = text.split_once('=').ok_or("expected NAME=COMMAND")?;
+    Ok((name.into(), command.into()))
+}
