@@ -5,10 +5,10 @@
 
 mod conversation;
 
-use std::io::Write;
+use std::io::{ErrorKind, Read, Write};
 use std::ops::Range;
 use std::time::Duration;
-use std::{env, io::Read, thread};
+use std::{env, thread};
 
 use conversation::{Author, Request};
 use fastrand::Rng;
@@ -61,8 +61,12 @@ fn compare(threads: u64) {
         let conversations: Vec<_> = (0..CLIENTS)
             .map(|client| Author::new(rng.u64(..), format!("c{client}"), digest).write())
             .collect();
-        let mut run = |endpoint| talk_at_once(server, &endpoint, &conversations, &mut rng);
-        let (direct, proxied) = (run(server.endpoint()), run(proxy.endpoint()));
+        // The reference gets whole requests: Redis 8 can overlook a malformed one that is split.
+        let direct = talk_at_once(server, &server.endpoint(), &conversations);
+        let pieces: Vec<_> = (conversations.iter())
+            .map(|requests| split(&requests.concat(), &mut rng))
+            .collect();
+        let proxied = talk_at_once(server, &proxy.endpoint(), &pieces);
 
         for ((requests, direct), proxied) in conversations.iter().zip(direct).zip(proxied) {
             assert!(
@@ -79,19 +83,11 @@ fn wipe(server: &Server) {
     server.client().pipeline(&["FLUSHALL", "SCRIPT FLUSH"]);
 }
 
-fn talk_at_once(
-    server: &Server,
-    endpoint: &Endpoint,
-    conversations: &[Vec<Request>],
-    rng: &mut Rng,
-) -> Vec<String> {
+fn talk_at_once(server: &Server, endpoint: &Endpoint, clients: &[Vec<Vec<u8>>]) -> Vec<String> {
     wipe(server);
     thread::scope(|scope| {
-        let talks: Vec<_> = (conversations.iter())
-            .map(|requests| {
-                let pieces = split(&requests.concat(), rng);
-                scope.spawn(move || talk(endpoint, &pieces, PATIENCE))
-            })
+        let talks: Vec<_> = (clients.iter())
+            .map(|pieces| scope.spawn(|| talk(endpoint, pieces, PATIENCE)))
             .collect();
         let transcripts = talks.into_iter().map(|talk| talk.join());
         transcripts
@@ -129,7 +125,7 @@ fn talk(endpoint: &Endpoint, pieces: &[Vec<u8>], timeout: Duration) -> String {
             }
         });
         let end = socket.read_to_end(&mut transcript);
-        if end.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {
+        if end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             transcript.extend(b"(still open)");
         }
     });

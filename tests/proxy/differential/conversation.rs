@@ -4,6 +4,7 @@
 //! has a reply that depends on time, chance or the connection's address.
 
 use fastrand::Rng;
+use testkit::server_version;
 
 /// Templates. A word that starts with `%` is filled in by [`Author::word`].
 const DATA: &[&str] = &[
@@ -122,7 +123,7 @@ const MISTAKES: &[&str] = &[
     "CLIENT",
     "CLIENT NOSUCH",
     "CLIENT REPLY maybe",
-    "CLIENT KILL ID 0",
+    "CLIENT KILL ID nobody",
     "CLIENT UNBLOCK nobody",
     "SUBSCRIBE",
     "BLPOP %key",
@@ -180,6 +181,17 @@ const BODIES: &[&str] = &[
 ];
 
 pub type Request = Vec<u8>;
+
+/// Whether the server's own answer depends on how the bytes around this request arrive.
+fn depends_on_timing(template: &str) -> bool {
+    let version = server_version();
+    // These servers parse ahead of a blocked command, and can then overlook what they parsed.
+    let parses_ahead = version.major >= 8;
+    // These leave a failed login unanswered while an earlier reply is unsent.
+    let drops_refusals = version.at_least(7, 2) && !version.valkey;
+    (parses_ahead && BLOCKING.contains(&template))
+        || (drops_refusals && template.ends_with("wrong"))
+}
 
 /// Writes one client's requests.
 pub struct Author {
@@ -270,6 +282,9 @@ impl Author {
 
     fn say(&mut self, templates: &[&str]) {
         let template = self.pick(templates);
+        if depends_on_timing(template) {
+            return self.say(DATA);
+        }
         let mut words: Vec<_> = template.split(' ').map(|word| self.word(word)).collect();
         if self.rng.bool() {
             words[0].make_ascii_lowercase();

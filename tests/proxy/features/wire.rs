@@ -56,7 +56,6 @@ fn malformed_requests_get_the_errors_of_redis() {
         b"PING\r\nECHO answered\r\n*x\r\nECHO unanswered\r\n",
         b"MULTI\r\nPING\r\n*x\r\n",
         b"SUBSCRIBE news\r\n*x\r\n",
-        b"BLPOP idle 0.01\r\n*x\r\n",
         b"QUIT\r\n*x\r\n",
         b"POST / HTTP/1.1\r\n",
         b"host: localhost\r\n",
