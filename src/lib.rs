@@ -5,6 +5,7 @@ pub mod admin;
 pub mod command;
 pub mod config;
 pub mod discovery;
+pub mod doctor;
 pub mod logging;
 pub mod metrics;
 pub mod net;

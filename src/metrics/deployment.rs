@@ -1,7 +1,7 @@
 //! The series that describe a route's master, sentinels and replicas as they are now.
 
 use super::exposition::Scope;
-use crate::status::{Replica, RouteStatus, Sentinel, State};
+use crate::status::{Failures, Replica, RouteStatus, Sentinel, State};
 
 pub fn export(status: &RouteStatus, out: &mut Scope) {
     for (state, label) in [
@@ -33,13 +33,30 @@ pub fn export(status: &RouteStatus, out: &mut Scope) {
         "How long a request may wait for a master.",
         status.hold_timeout_seconds,
     );
+    out.counter(
+        "hold_seconds_total",
+        "Time during which writes were held.",
+        status.held_seconds,
+    );
     out.gauge(
         "guard_replicas",
         "Replicas that must confirm each write; 0 while the guard is off.",
         status.guard.map_or(0, |guard| guard.replicas),
     );
+    export_failures(status.redis_failures, &mut out.with("leg", "redis"));
+    export_failures(status.sentinel_failures, &mut out.with("leg", "sentinel"));
     export_sentinels(status, out);
     export_replicas(&status.replicas, out);
+}
+
+fn export_failures(Failures { auth, tls, other }: Failures, out: &mut Scope) {
+    for (cause, count) in [("auth", auth), ("tls", tls), ("other", other)] {
+        out.with("cause", cause).counter(
+            "upstream_failures_total",
+            "Masterline's own checks of nodes and polls of sentinels that failed.",
+            count,
+        );
+    }
 }
 
 fn export_sentinels(status: &RouteStatus, out: &mut Scope) {

@@ -1,0 +1,157 @@
+//! What one sentinel says about a master.
+
+use std::iter;
+use std::time::Duration;
+
+use strum::IntoEnumIterator;
+
+use super::Role;
+use crate::address::Address;
+use crate::discovery::Channel;
+use crate::sentinel::query::{Access, Connection, Fields, QueryError, Refusal, Reply};
+
+pub struct View {
+    pub name: String,
+    pub master: Address,
+    pub epoch: u64,
+    pub master_down: bool,
+    /// How many sentinels it knows, itself included.
+    pub known: usize,
+    pub quorum: usize,
+    pub parallel_syncs: usize,
+    pub down_after: Duration,
+    /// These two are absent if an ACL hides them.
+    pub peers: Option<Vec<Peer>>,
+    pub replicas: Option<Vec<Replica>>,
+    /// What the proxy needs and an ACL refuses.
+    pub forbidden: Vec<String>,
+}
+
+pub struct Peer {
+    pub address: Address,
+    pub run_id: String,
+    pub up: bool,
+}
+
+pub struct Replica {
+    pub address: Address,
+    pub up: bool,
+    pub priority: u32,
+    pub role: Role,
+}
+
+/// Why a sentinel gave no view.
+pub enum Unheard {
+    Query(QueryError),
+    /// The name is not among those that it monitors, or none was given and it has not just one.
+    /// Holds those names, unless an ACL hides them.
+    Name(Option<Vec<String>>),
+}
+
+impl View {
+    pub async fn ask(access: &Access, at: &Address, name: Option<&str>) -> Result<Self, Unheard> {
+        let mut connection = Connection::open(access, at).await?;
+        let name = match name {
+            Some(name) => name.to_owned(),
+            None => match monitored(&mut connection).await? {
+                names if names.len() == 1 => names.concat(),
+                names => return Err(Unheard::Name(Some(names))),
+            },
+        };
+        let [record, address, peers, replicas, id] = connection
+            .pipeline([
+                &["SENTINEL", "MASTER", &name],
+                &["SENTINEL", "GET-MASTER-ADDR-BY-NAME", &name],
+                &["SENTINEL", "SENTINELS", &name],
+                &["SENTINEL", "REPLICAS", &name],
+                &["SENTINEL", "MYID"],
+            ])
+            .await?;
+        if (record.as_ref()).is_err_and(|refusal| refusal.to_string().contains("No such master")) {
+            return Err(Unheard::Name(monitored(&mut connection).await.ok()));
+        }
+        let view = Self::read(name, &record?.fields(), address?);
+        let mut view = view.ok_or(QueryError::Malformed)?;
+        view.peers = (view.permitted("SENTINEL SENTINELS", peers))
+            .map(|reply| reply.records().filter_map(peer).collect());
+        view.replicas = (view.permitted("SENTINEL REPLICAS", replicas))
+            .map(|reply| reply.records().filter_map(replica).collect());
+        view.permitted("SENTINEL MYID", id);
+        for channel in Channel::iter().filter(|channel| channel.is_essential()) {
+            let channel: &str = channel.into();
+            let [reply] = connection.pipeline([&["SUBSCRIBE", channel]]).await?;
+            view.permitted(&format!("SUBSCRIBE {channel}"), reply);
+        }
+        Ok(view)
+    }
+
+    /// The master, then its replicas.
+    pub fn nodes(&self) -> impl Iterator<Item = &Address> {
+        let replicas = self.replicas.iter().flatten();
+        iter::once(&self.master).chain(replicas.map(|replica| &replica.address))
+    }
+
+    fn read(name: String, record: &Fields, address: Reply) -> Option<Self> {
+        Some(Self {
+            name,
+            master: address.address()?,
+            epoch: record.parse("config-epoch")?,
+            master_down: record.has_flag("s_down"),
+            known: usize::from(record.parse::<u16>("num-other-sentinels")?) + 1,
+            quorum: record.parse("quorum")?,
+            parallel_syncs: record.parse("parallel-syncs")?,
+            down_after: Duration::from_millis(record.parse("down-after-milliseconds")?),
+            peers: None,
+            replicas: None,
+            forbidden: Vec::new(),
+        })
+    }
+
+    fn permitted(&mut self, command: &str, reply: Result<Reply, Refusal>) -> Option<Reply> {
+        if reply
+            .as_ref()
+            .is_err_and(|refusal| refusal.code() == "NOPERM")
+        {
+            self.forbidden.push(command.to_owned());
+        }
+        reply.ok()
+    }
+}
+
+impl<E: Into<QueryError>> From<E> for Unheard {
+    fn from(error: E) -> Self {
+        Self::Query(error.into())
+    }
+}
+
+async fn monitored(connection: &mut Connection) -> Result<Vec<String>, QueryError> {
+    let masters = connection.call(&["SENTINEL", "MASTERS"]).await?.records();
+    Ok(masters.filter_map(|master| master.parse("name")).collect())
+}
+
+fn peer(record: Fields) -> Option<Peer> {
+    Some(Peer {
+        // Port zero marks a sentinel whose address another has taken.
+        address: record.address().filter(|address| address.port != 0)?,
+        run_id: record.parse("runid")?,
+        up: is_up(&record),
+    })
+}
+
+fn replica(record: Fields) -> Option<Replica> {
+    Some(Replica {
+        address: record.address()?,
+        up: is_up(&record),
+        priority: record.parse("slave-priority")?,
+        role: match record.get("role-reported")? {
+            "master" => Role::Master,
+            _ => Role::Replica {
+                linked: record.get("master-link-status")? == "ok",
+            },
+        },
+    })
+}
+
+fn is_up(record: &Fields) -> bool {
+    !record.has_flag("s_down") && !record.has_flag("disconnected")
+}
