@@ -164,3 +164,48 @@ async fn observe(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::status::{Incident, Kind, Verdict};
+
+    #[tokio::test]
+    async fn incidents_count_once_even_if_they_leave_the_status_unscraped() {
+        let (metrics, status) = (Metrics::new(), watch::Sender::new(RouteStatus::default()));
+        let _route = metrics.route(status.subscribe());
+        for number in 1..=100 {
+            status.send_modify(|status| {
+                status.incidents = (number.max(2) - 1..=number).map(failover).collect()
+            });
+            tokio::task::yield_now().await;
+        }
+        for text in [metrics.encode(), metrics.encode()] {
+            for sample in [
+                r#"_failovers_total{route="default",kind="planned"} 100"#,
+                r#"_failover_duration_seconds_bucket{route="default",kind="planned",le="0.75"} 0"#,
+                r#"_failover_duration_seconds_bucket{route="default",kind="planned",le="1"} 100"#,
+                r#"_loss_bound_bytes_total{route="default"} 700"#,
+            ] {
+                assert!(text.contains(&format!("{sample}\n")), "no {sample}");
+            }
+            assert!(!text.contains("last_failover_phase"), "none was observed");
+        }
+    }
+
+    fn failover(number: u64) -> Incident {
+        Incident {
+            number,
+            kind: Kind::Planned,
+            started: 0.0,
+            duration_seconds: 1.0,
+            from: "a:1".into(),
+            to: "b:1".into(),
+            epoch: number,
+            phases: Vec::new(),
+            events: Vec::new(),
+            cost: None,
+            verdict: Some(Verdict::AtMost { bytes: 7 }),
+        }
+    }
+}

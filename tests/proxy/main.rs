@@ -8,6 +8,7 @@ mod features;
 mod identity;
 mod links;
 mod neighbours;
+mod observing;
 mod protocol;
 
 use testkit::{Deployment, Proxy, ProxyBuilder};

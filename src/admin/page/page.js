@@ -16,7 +16,7 @@
  *   quorum: number?, down_after_seconds: number?, hold_timeout_seconds: number,
  *   sentinels: Sentinel[], replicas: Replica[], incidents: Incident[],
  *   guard: {replicas: number, reason: keyof typeof GUARDS}?,
- *   traffic: {clients: number, links: number, requests: number}}} Route
+ *   traffic: {clients: number, held_clients: number, links: number, requests: number}}} Route
  * @typedef {{version: string, started: number, now: number, readiness: string,
  *   reload_failed: boolean, routes: Route[]}} Status
  * @typedef {Node | string | false | null} Child
@@ -90,7 +90,7 @@ const list = (...parts) => parts.filter(Boolean).join(" · ");
 function span(seconds) {
   if (seconds < 0.01) return `${(seconds * 1000).toFixed(1)} ms`;
   if (seconds < 1) return `${(seconds * 1000).toFixed(0)} ms`;
-  return `${Number(seconds.toFixed(2))} s`;
+  return `${seconds.toFixed(2)} s`;
 }
 
 /** @type {(seconds: number) => string} */
@@ -133,7 +133,7 @@ function path({ state, master, replicas, traffic }, now, rate) {
   const { tone, flow } = STATES[state];
   const load = list(
     plural(traffic.clients, "client"),
-    plural(traffic.links, "link"),
+    traffic.held_clients > 0 ? `${traffic.held_clients.toLocaleString("en")} held` : plural(traffic.links, "link"),
     rate !== null && `${Math.round(rate).toLocaleString("en")} req/s`,
   );
   const tenure = master && list(`Epoch ${master.epoch}`, `in use for ${age(now - master.since)}`);
@@ -156,8 +156,8 @@ function topology(route, now, rate) {
   const { tone, label } = STATES[route.state];
   const settings = list(
     route.quorum !== null && `Quorum ${route.quorum}`,
-    route.down_after_seconds !== null && `down after ${span(route.down_after_seconds)}`,
-    `holds for up to ${span(route.hold_timeout_seconds)}`,
+    route.down_after_seconds !== null && `down after ${route.down_after_seconds} s`,
+    `holds for up to ${route.hold_timeout_seconds} s`,
   );
   const guarded = guard && `Each write waits for ${plural(guard.replicas, "replica")}: ${GUARDS[guard.reason]}.`;
   const agreeing = sentinels.filter((sentinel) => sentinel.agrees).length;
@@ -234,7 +234,7 @@ function verdictPill(verdict) {
     case "at_most":
       return el("span", "pill verdict bad", `At most ${plural(verdict.bytes, "byte")} lost`);
     case "unknown":
-      return el("span", "pill verdict warn", "Loss unknown");
+      return el("span", "pill verdict warn", "Unknown whether writes were lost");
     default:
       return el("span", "pill plain", "Same master");
   }
@@ -254,7 +254,7 @@ function eventLog(events) {
 /** @type {(incident: Incident) => HTMLElement} */
 function incidentCard(incident) {
   const { from, to, cost, events } = incident;
-  const when = new Date(incident.started * 1000).toLocaleString(undefined, { timeZoneName: "short" });
+  const when = new Date(incident.started * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
   const figures = el(
     "div",
     "",
