@@ -10,6 +10,7 @@ mod exposition;
 mod histogram;
 mod history;
 mod meter;
+mod resources;
 mod route;
 mod traffic;
 
@@ -142,6 +143,7 @@ impl Metrics {
     pub fn encode(&self) -> String {
         let mut out = Exposition::default();
         lock(&self.process).export(&mut out);
+        resources::export(&mut out.scope());
         for route in self.routes() {
             route.export(&mut out);
         }
@@ -170,6 +172,11 @@ impl Process {
         let mut out = out.scope();
         out.with("version", VERSION)
             .gauge("build_info", "The running version.", true);
+        out.gauge(
+            "process_start_time_seconds",
+            "When the process started.",
+            timestamp(self.started),
+        );
         out.gauge(
             "ready",
             "1 from the first confirmed master until the drain.",

@@ -23,6 +23,7 @@ pub fn respond<B>(request: &Request<B>, metrics: &Metrics) -> Response {
         response.headers_mut().insert(header::ALLOW, allowed);
         return response;
     }
+    let readiness = metrics.readiness();
     match request.uri().path() {
         "/" => ok("text/html; charset=utf-8", include_str!("page/index.html")),
         "/page.css" => ok("text/css; charset=utf-8", include_str!("page/page.css")),
@@ -34,7 +35,11 @@ pub fn respond<B>(request: &Request<B>, metrics: &Metrics) -> Response {
         "/metrics" => ok(Metrics::FORMAT, metrics.encode()),
         "/status" => status(metrics),
         "/healthz" => line(StatusCode::OK, "ok"),
-        "/readyz" => readiness(metrics),
+        "/readyz" | "/masterz" if readiness == Readiness::Draining => {
+            line(StatusCode::SERVICE_UNAVAILABLE, "draining")
+        }
+        "/readyz" if readiness == Readiness::Ready => line(StatusCode::OK, "ok"),
+        "/readyz" => unavailable(&metrics.snapshot().routes),
         "/masterz" => mastery(metrics, request.uri().query()),
         _ => line(
             StatusCode::NOT_FOUND,
@@ -47,14 +52,6 @@ fn status(metrics: &Metrics) -> Response {
     match serde_json::to_string_pretty(&metrics.snapshot()) {
         Ok(json) => ok("application/json", json + "\n"),
         Err(error) => line(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
-    }
-}
-
-fn readiness(metrics: &Metrics) -> Response {
-    match metrics.readiness() {
-        Readiness::Starting => unavailable(metrics.snapshot().routes.iter()),
-        Readiness::Ready => line(StatusCode::OK, "ok"),
-        Readiness::Draining => line(StatusCode::SERVICE_UNAVAILABLE, "draining"),
     }
 }
 
@@ -73,11 +70,12 @@ fn mastery(metrics: &Metrics, query: Option<&str>) -> Response {
     if routes.is_empty() {
         return line(StatusCode::OK, "ok");
     }
-    unavailable(routes.iter())
+    unavailable(&routes)
 }
 
-fn unavailable<'a>(routes: impl Iterator<Item = &'a RouteSnapshot>) -> Response {
+fn unavailable(routes: &[RouteSnapshot]) -> Response {
     let reasons: Vec<_> = routes
+        .iter()
         .map(|route| {
             let reason = route.status.reason.as_deref();
             format!("{}: {}", route.name(), reason.unwrap_or("no master yet"))

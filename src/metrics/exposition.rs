@@ -16,7 +16,8 @@ pub struct Exposition {
     families: BTreeMap<&'static str, MetricFamily>,
 }
 
-/// Adds samples that carry a set of labels. Names are given without the `masterline_` prefix.
+/// Adds samples that carry a set of labels. Names get the prefix `masterline_`, but for the
+/// standard ones that start with `process_`.
 pub struct Scope<'a> {
     out: &'a mut Exposition,
     labels: Vec<LabelPair>,
@@ -36,8 +37,7 @@ impl Exposition {
     }
 
     pub fn encode(self) -> String {
-        let mut families: Vec<_> = self.families.into_values().collect();
-        families.extend(process_families());
+        let families: Vec<_> = self.families.into_values().collect();
         TextEncoder::new()
             .encode_to_string(&families)
             .expect("every family has a name and a sample")
@@ -102,7 +102,12 @@ impl Scope<'_> {
     fn push(&mut self, name: &'static str, help: &str, kind: MetricType) -> &mut Metric {
         let family = self.out.families.entry(name).or_insert_with(|| {
             let mut family = MetricFamily::default();
-            family.set_name(format!("masterline_{name}"));
+            let prefix = if name.starts_with("process_") {
+                ""
+            } else {
+                "masterline_"
+            };
+            family.set_name(format!("{prefix}{name}"));
             family.set_help(help.into());
             family.set_field_type(kind);
             family
@@ -140,15 +145,4 @@ impl Sample for usize {
     fn value(self) -> f64 {
         self as f64
     }
-}
-
-#[cfg(target_os = "linux")]
-fn process_families() -> Vec<MetricFamily> {
-    use prometheus::core::Collector;
-    prometheus::process_collector::ProcessCollector::for_self().collect()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn process_families() -> Vec<MetricFamily> {
-    Vec::new()
 }

@@ -136,7 +136,7 @@ function path({ state, master, replicas, traffic }, now, rate) {
     traffic.held_clients > 0 ? `${traffic.held_clients.toLocaleString("en")} held` : plural(traffic.links, "link"),
     rate !== null && `${Math.round(rate).toLocaleString("en")} req/s`,
   );
-  const tenure = master && list(`Epoch ${master.epoch}`, `in use for ${age(now - master.since)}`);
+  const tenure = master && list(`Epoch ${master.epoch}`, `adopted ${age(now - master.since)} ago`);
   const spares = replicas.map(replicaNode);
   if (!spares.length) spares.push(node("warn", "replica", "none", "No failover is possible"));
   return el(

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use testkit::{Deployment, PATIENCE, Port, Proxy, wait_until};
+use testkit::{Deployment, PATIENCE, Port, Proxy, Signal, wait_until};
 
 use crate::{BINARY, proxy_for};
 
@@ -38,6 +38,24 @@ fn liveness_needs_nothing_readiness_a_first_master_and_masterz_a_master_now() {
     redis.node(0).kill();
     wait_until("only /masterz to fail", || probes() == [200, 200, 503]);
     assert_eq!(proxy.metric("masterline_ready"), 1.0);
+}
+
+#[test]
+fn a_proxy_that_drains_is_alive_and_nothing_more() {
+    let redis = Deployment::single();
+    let proxy = proxy_for(&redis)
+        .config(&format!("drain_timeout = '60s'\n{TWO_ROUTES}"))
+        .start();
+    // A request that Redis leaves unanswered keeps the drain going.
+    let mut client = proxy.client();
+    assert_eq!(client.run("PING"), "PONG");
+    redis.node(0).freeze();
+    client.send(["SET", "k", "v"]);
+    proxy.wait_metric(r#"masterline_requests_total{command="set"}"#, 1.0);
+    proxy.signal(Signal::TERM);
+    wait_until("/readyz to fail", || proxy.get("/readyz").status == 503);
+    assert_eq!(proxy.get("/masterz").body, "draining\n");
+    assert_eq!(proxy.get("/healthz").status, 200);
 }
 
 #[test]

@@ -91,6 +91,28 @@ fn latency_is_that_of_the_command_and_leaves_out_blocking() {
 }
 
 #[test]
+fn the_process_is_measured_as_the_system_measures_it() {
+    let redis = Deployment::single();
+    let proxy = proxy_for(&redis).start();
+    let cpu = || proxy.usage().cpu_time().as_secs_f64();
+    wait_until("the scrapes to take some CPU", || {
+        proxy.metric("process_cpu_seconds_total") > 0.1
+    });
+    let (before, reported, after) = (cpu(), proxy.metric("process_cpu_seconds_total"), cpu());
+    assert!(
+        (before - 0.05..after + 0.05).contains(&reported),
+        "{reported}, not {before}"
+    );
+    let ratio = proxy.metric("process_resident_memory_bytes") / proxy.usage().rss() as f64;
+    assert!((0.8..1.2).contains(&ratio), "{ratio}");
+
+    let idle = proxy.metric("process_open_fds");
+    let _clients: Vec<_> = (0..50).map(|_| proxy.client()).collect();
+    proxy.wait_metric("process_open_fds", idle + 45.0);
+    assert!(proxy.metric("process_open_fds") < proxy.metric("process_max_fds"));
+}
+
+#[test]
 fn the_deployment_is_described() {
     let redis = Deployment::start();
     assert_eq!(redis.node(2).run("CONFIG SET replica-priority 0"), "OK");
