@@ -145,7 +145,24 @@ impl Command {
 }
 
 impl Class {
+    /// Whether, inside a transaction, it leaves the connection as it was and its request and reply
+    /// pass unchanged.
+    #[inline]
+    pub fn is_inert(self) -> bool {
+        matches!(
+            self,
+            Self::Read
+                | Self::Write
+                | Self::Publish
+                | Self::Script { .. }
+                | Self::ScriptLoad
+                | Self::Pop { .. }
+                | Self::StreamRead { .. }
+        )
+    }
+
     /// Whether sending it twice, or to a master that is about to be replaced, could do harm.
+    #[inline]
     pub fn writes(self) -> bool {
         match self {
             Self::Script { writes, .. } => writes,

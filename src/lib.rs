@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod admin;
+pub mod buffer;
 pub mod command;
 pub mod config;
 pub mod discovery;
@@ -10,8 +11,11 @@ pub mod logging;
 pub mod metrics;
 pub mod net;
 pub mod policy;
+pub mod relay;
 pub mod resp;
 pub mod sentinel;
+pub mod session;
 pub mod stats;
 pub mod status;
 pub mod topology;
+pub mod worker;

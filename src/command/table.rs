@@ -27,7 +27,7 @@ pub(super) const GROUPS: &[(Class, &str)] = &[
         client|getname client|help config|get config|help
         cluster|info cluster|keyslot cluster|nodes cluster|shards cluster|slots
         function|dump function|help function|list module|help module|list
-        script|exists script|help script|show xgroup|help"),
+        script|help script|show xgroup|help"),
     // Many clients send this in every handshake, and open-source servers reject it.
     (Read, "client|maint_notifications"),
     (Write, "set setex psetex setnx mset msetex msetnx append setrange setbit bitfield bitop
@@ -51,7 +51,7 @@ pub(super) const GROUPS: &[(Class, &str)] = &[
     (Script { body: true, writes: true }, "eval"),
     (Script { body: true, writes: false }, "eval_ro"),
     (Script { body: false, writes: true }, "evalsha fcall"),
-    (Script { body: false, writes: false }, "evalsha_ro fcall_ro"),
+    (Script { body: false, writes: false }, "evalsha_ro fcall_ro script|exists"),
     (ScriptLoad, "script|load"),
     (ScriptFlush, "script|flush"),
     (Scan { cursor: 1 }, "scan"),

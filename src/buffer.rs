@@ -1,0 +1,203 @@
+//! Byte queues, and the pool that lets idle connections hold no memory.
+
+use std::ops::{Deref, Range};
+
+/// The capacity of a buffer that a socket is read into.
+pub const LARGE: usize = 64 * 1024;
+const SMALL: usize = 512;
+/// A larger buffer is freed, not pooled.
+const LARGEST: usize = 8 << 20;
+/// The capacity that one shelf of the pool keeps.
+const SHELF: usize = 64 << 20;
+
+/// A contiguous queue of bytes. Taking from the front is free.
+#[derive(Debug, Default)]
+pub struct Buffer {
+    bytes: Vec<u8>,
+    head: usize,
+}
+
+/// Spare buffers. What goes unused between two calls of [`Pool::trim`] is freed.
+#[derive(Debug, Default)]
+pub struct Pool {
+    small: Shelf,
+    large: Shelf,
+}
+
+#[derive(Debug, Default)]
+struct Shelf {
+    spare: Vec<Vec<u8>>,
+    capacity: usize,
+    /// The fewest that were spare since the last trim.
+    unused: usize,
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.head..]
+    }
+}
+
+impl Buffer {
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8], pool: &mut Pool) {
+        if self.bytes.capacity() - self.bytes.len() < bytes.len() {
+            self.make_room(bytes.len(), pool);
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Moves the first `length` bytes of `from` here, without copying them where it can.
+    #[inline]
+    pub fn take_from(&mut self, from: &mut Self, length: usize, pool: &mut Pool) {
+        if length >= LARGE && self.is_empty() && from.len() - length < length / 4 {
+            std::mem::swap(self, from);
+            from.append(&self[length..], pool);
+            self.truncate(length);
+        } else {
+            self.append(&from[..length], pool);
+            from.consume(length);
+        }
+    }
+
+    /// The vector to read into, with room for at least `wanted` more bytes.
+    #[inline]
+    pub fn room(&mut self, wanted: usize, pool: &mut Pool) -> &mut Vec<u8> {
+        if self.bytes.capacity() - self.bytes.len() < wanted {
+            self.make_room(wanted, pool);
+        }
+        &mut self.bytes
+    }
+
+    #[inline]
+    pub fn consume(&mut self, length: usize) {
+        self.head += length;
+        if self.head == self.bytes.len() {
+            self.clear();
+        }
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.head = 0;
+    }
+
+    pub fn truncate(&mut self, length: usize) {
+        self.bytes.truncate(self.head + length);
+    }
+
+    pub fn replace(&mut self, range: Range<usize>, bytes: &[u8]) {
+        let range = self.head + range.start..self.head + range.end;
+        self.bytes.splice(range, bytes.iter().copied());
+    }
+
+    /// Gives an empty buffer's memory back to the pool.
+    #[inline]
+    pub fn release(&mut self, pool: &mut Pool) {
+        if self.bytes.capacity() > 0 && self.is_empty() {
+            pool.put(std::mem::take(self).bytes);
+        }
+    }
+
+    /// Like [`Buffer::release`], and keeps a few bytes from pinning a large buffer.
+    #[inline]
+    pub fn shrink(&mut self, pool: &mut Pool) {
+        if self.bytes.capacity() >= LARGE && self.len() < self.bytes.capacity() / 16 {
+            let bytes = self.to_vec();
+            pool.put(std::mem::replace(self, Self { bytes, head: 0 }).bytes);
+        }
+        self.release(pool);
+    }
+
+    fn make_room(&mut self, wanted: usize, pool: &mut Pool) {
+        let needed = self.len() + wanted;
+        let large = needed >= LARGE / 4;
+        if self.bytes.capacity() == 0 || (large && self.bytes.capacity() < LARGE) {
+            let mut bytes = pool.take(large);
+            bytes.extend_from_slice(self);
+            pool.put(std::mem::replace(self, Self { bytes, head: 0 }).bytes);
+        } else if self.head >= self.len() {
+            // The bytes moved are no more than those consumed, so the cost stays linear.
+            self.bytes.drain(..std::mem::take(&mut self.head));
+        }
+        self.bytes.reserve(wanted);
+    }
+}
+
+impl Pool {
+    pub fn trim(&mut self) {
+        for shelf in [&mut self.small, &mut self.large] {
+            shelf.spare.drain(..shelf.unused);
+            shelf.spare.shrink_to_fit();
+            shelf.capacity = shelf.spare.iter().map(Vec::capacity).sum();
+            shelf.unused = shelf.spare.len();
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, large: bool) -> Vec<u8> {
+        let shelf = if large {
+            &mut self.large
+        } else {
+            &mut self.small
+        };
+        let Some(bytes) = shelf.spare.pop() else {
+            return Vec::with_capacity(if large { LARGE } else { SMALL });
+        };
+        shelf.capacity -= bytes.capacity();
+        shelf.unused = shelf.unused.min(shelf.spare.len());
+        bytes
+    }
+
+    #[inline]
+    fn put(&mut self, mut bytes: Vec<u8>) {
+        let shelf = match bytes.capacity() {
+            SMALL..LARGE => &mut self.small,
+            LARGE..=LARGEST => &mut self.large,
+            _ => return,
+        };
+        if shelf.capacity + bytes.capacity() <= SHELF {
+            bytes.clear();
+            shelf.capacity += bytes.capacity();
+            shelf.spare.push(bytes);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_buffers_behave_as_one_queue() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut pool, mut model) = (Pool::default(), Vec::new());
+        let (mut first, mut second) = (Buffer::default(), Buffer::default());
+        for round in 0..400 {
+            let bytes = vec![round as u8; 1 << random.usize(..19)];
+            second.append(&bytes, &mut pool);
+            model.extend(bytes);
+            let length = second.len() - random.usize(..=second.len()) / 3;
+            first.take_from(&mut second, length, &mut pool);
+            let length = first.len().min(1 << random.usize(..24));
+            first.consume(length);
+            model.drain(..length);
+            second.shrink(&mut pool);
+            assert!([&*first, &*second].concat() == model, "round {round}");
+        }
+    }
+
+    #[test]
+    fn unused_buffers_are_freed_by_the_second_trim() {
+        let mut pool = Pool::default();
+        pool.put(Vec::with_capacity(LARGE));
+        pool.trim();
+        assert_eq!(pool.large.capacity, LARGE);
+        pool.trim();
+        assert_eq!(pool.large.capacity, 0);
+    }
+}

@@ -1,0 +1,220 @@
+//! Brings a link from connected to ready: credentials, the node's role, and its owner's session.
+
+use super::client::Stall;
+use super::fate::Loss;
+use super::link::{Kind, Role, State};
+use super::{ClientId, Event, LinkId, Relay};
+use crate::command::Class;
+use crate::resp::reply;
+use crate::resp::request::Request;
+use crate::session::Login;
+use crate::stats::CloseReason;
+
+impl Relay {
+    pub(super) fn greet(&mut self, id: LinkId) {
+        self.stats.links_opened += 1;
+        self.links[id].state = State::Greeting;
+        let profile = self.link_profile(id).clone();
+        if let Some(auth) = profile.login.auth() {
+            self.ask(id, Kind::Setup, &auth);
+        }
+        self.confirm_role(id);
+        if let Some(select) = profile.select() {
+            self.ask(id, Kind::Setup, &select);
+        }
+    }
+
+    /// Keeps a link from its clients until the node has said what it is.
+    pub(super) fn confirm_role(&mut self, id: LinkId) {
+        self.links[id].state = State::Greeting;
+        self.probe(id);
+        if self.link_profile(id).login != Login::Owed {
+            self.check_wait(id);
+        }
+    }
+
+    /// Finds out whether a link is alive, and its node still in its role.
+    pub(super) fn probe(&mut self, id: LinkId) {
+        self.ask(id, Kind::Hello, self.link_profile(id).hello());
+    }
+
+    pub(super) fn on_hello(&mut self, id: LinkId, hello: &[u8]) {
+        let owed = self.link_profile(id).login == Login::Owed;
+        let role = self.links[id].role;
+        if role == Role::Door {
+            self.door.locked = reply::error_code(hello) == Some(b"NOAUTH");
+        }
+        match reply::error_code(hello) {
+            Some(b"NOAUTH") if owed => return,
+            // HELLO may have been renamed. Discovery has confirmed the node all the same.
+            Some(_) if hello.starts_with(b"-ERR unknown") && !self.link_profile(id).resp3 => {}
+            Some(_) if self.links[id].is_ready() => return,
+            Some(_) => return self.on_setup(id, hello),
+            None if self.is_wrong_role(id, hello) => return self.retire(id),
+            None => {
+                self.links[id].id = reply::field(hello, "id")
+                    .and_then(reply::integer)
+                    .unwrap_or(0)
+            }
+        }
+        match role {
+            Role::Own(owner) if owed => {
+                self.admit(owner);
+                self.links[id].profile = self.clients[owner].profile;
+                if !self.links[id].is_closed() {
+                    self.check_wait(id);
+                }
+            }
+            Role::Spare if owed => self.lose_link(id, Loss::Dropped),
+            Role::Shared => self.evacuate(self.links[id].profile),
+            Role::Door => self.recover(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn is_wrong_role(&self, id: LinkId, hello: &[u8]) -> bool {
+        let master = reply::field(hello, "role").and_then(reply::text) == Some(b"master");
+        master != self.link_profile(id).replica.is_none()
+    }
+
+    /// The reply to a request that sets up a link.
+    pub(super) fn on_setup(&mut self, id: LinkId, reply: &[u8]) {
+        let Some(code) = reply::error_code(reply) else {
+            return;
+        };
+        let (profile, role) = (self.links[id].profile, self.links[id].role);
+        if code == b"BUSY" {
+            self.lose_link(id, Loss::Broken);
+            return self.pass_on_busy(profile, reply);
+        }
+        // The rest of an error may quote an argument, and so a password.
+        let shown = if reply.starts_with(b"-ERR max") {
+            reply.trim_ascii()
+        } else {
+            code
+        };
+        self.emit(Event::Refused(String::from_utf8_lossy(shown).into_owned()));
+        if is_passing(reply) {
+            return self.lose_link(id, Loss::Broken);
+        }
+        match role {
+            Role::Own(owner) => self.close(owner, CloseReason::ReplayRefused),
+            Role::Shared => {
+                self.give_up_scripts(profile);
+                for client in
+                    self.clients_where(|c| c.waiting && c.profile == profile && c.own.is_none())
+                {
+                    self.close(client, CloseReason::ReplayRefused);
+                }
+            }
+            Role::Door => return self.lose_link(id, Loss::Broken),
+            _ => {}
+        }
+        self.lose_link(id, Loss::Dropped);
+    }
+
+    /// Called when a greeting link owes no reply, and when a spare link gets an owner.
+    pub(super) fn finish_greeting(&mut self, id: LinkId) {
+        let role = self.links[id].role;
+        if self.links[id].state == State::Greeting && self.link_profile(id).replica.is_none() {
+            if self.outage.unreachable {
+                self.wake_waiting();
+            }
+            self.outage.reached();
+            self.recover();
+        }
+        if let Role::Own(owner) = role
+            && !self.links[id].restored
+            && self.restore(owner, id) != Ok(false)
+        {
+            self.links[id].state = State::Greeting;
+            return;
+        }
+        self.links[id].state = State::Ready;
+        match role {
+            Role::Own(owner) => {
+                self.bind(owner);
+                self.wake(owner);
+                self.note_restored(owner);
+            }
+            Role::Spare => self.profiles[self.links[id].profile].spare.push(id),
+            Role::Shared | Role::Door | Role::Probe => self.wake_waiting(),
+        }
+    }
+
+    /// Shows the owner's library on its link, in place of any other client's.
+    pub(super) fn label(&mut self, owner: ClientId, id: LinkId) {
+        let (session, link) = (self.clients[owner].session(), &mut self.links[id]);
+        if !std::mem::replace(&mut link.labelled, true)
+            && (link.has_library || session.has_library())
+        {
+            link.has_library = true;
+            for request in session.library_requests().collect::<Vec<_>>() {
+                self.ask(id, Kind::Ignored, &request);
+            }
+        }
+    }
+
+    /// Replays a session on its new link. Returns whether there was anything to replay, or an
+    /// error while the client that it redirects invalidations to has no link yet.
+    fn restore(&mut self, owner: ClientId, id: LinkId) -> Result<bool, Stall> {
+        let session = self.clients[owner].session();
+        if !session.needs_link() {
+            self.links[id].restored = true;
+            return Ok(false);
+        }
+        let (mut requests, present) = (session.replay(), session.is_present());
+        let nested = session.transaction.as_ref().is_some_and(|open| open.nested);
+        self.links[id].marked |= session.marks_link();
+        if self.redirecting.contains(&owner) {
+            // Two clients may redirect to each other.
+            self.bind(owner);
+        }
+        for request in &mut requests {
+            if let Some(translated) = self.translate(owner, id, Request(request))? {
+                *request = translated;
+            }
+        }
+        self.links[id].restored = true;
+        if present {
+            self.label(owner, id);
+        }
+        let mut kind = Kind::Setup;
+        for request in &requests {
+            self.ask(id, kind, request);
+            if Request(request).command().class() == Class::Multi {
+                kind = Kind::Requeue;
+                if nested {
+                    self.ask(id, Kind::Ignored, request);
+                }
+            }
+        }
+        Ok(!requests.is_empty())
+    }
+
+    /// A script keeps the server busy. Clients that wait for a link are told so, as Redis would.
+    fn pass_on_busy(&mut self, profile: super::profiles::ProfileId, error: &[u8]) {
+        self.evacuate(profile);
+        self.outage.busy = Some(error.to_vec());
+        for client in self.clients_where(|c| c.profile == profile && (c.waiting || c.woken)) {
+            self.dispatch(client);
+        }
+        self.outage.busy = None;
+    }
+}
+
+/// Whether an error is about the node's condition, and may be gone at the next try.
+pub(super) fn is_passing(error: &[u8]) -> bool {
+    const CODES: [&[u8]; 8] = [
+        b"LOADING",
+        b"READONLY",
+        b"MASTERDOWN",
+        b"REDIRECT",
+        b"NOREPLICAS",
+        b"BUSY",
+        b"DENIED",
+        b"TRYAGAIN",
+    ];
+    error.starts_with(b"-ERR max number of clients")
+        || reply::error_code(error).is_some_and(|code| CODES.contains(&code))
+}

@@ -1,0 +1,157 @@
+//! Works out what the request at the head of a client's inbox needs.
+
+use super::link::{Entry, Kind};
+use super::{ClientId, Relay};
+use crate::command::{Class, Command};
+use crate::resp::request::Request;
+use crate::session::{Needs, Replies, Session, Watch, patience};
+
+/// One request, or a whole transaction that is sent and answered as one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Job {
+    pub length: usize,
+    /// How many requests come before the last.
+    pub preface: u32,
+    /// The last request's.
+    pub command: Command,
+    pub needs: Needs,
+    pub kind: Kind,
+    /// It must run on a link of the client's own.
+    pub private: bool,
+    /// It is a remedy, and is never held while there is a node to try.
+    pub urgent: bool,
+    pub muted: bool,
+    /// It is inside MULTI, and will only be queued.
+    pub queued: bool,
+}
+
+impl Job {
+    #[inline]
+    pub fn class(&self) -> Class {
+        self.command.class()
+    }
+
+    #[inline]
+    pub fn entry(&self, client: ClientId, length: usize) -> Entry {
+        Entry {
+            length,
+            client: client as u32,
+            preface: self.preface,
+            command: self.command,
+            kind: self.kind,
+            writes: self.needs.writes,
+            muted: self.muted,
+            timed: false,
+        }
+    }
+}
+
+/// Whether a request inside MULTI is queued rather than run.
+pub(super) fn is_queued(class: Class) -> bool {
+    use Class::{Discard, Exec, Http, Multi, Quit, Reset, Watch};
+    !matches!(class, Exec | Discard | Multi | Watch | Reset | Quit | Http)
+}
+
+impl Relay {
+    #[inline]
+    pub(super) fn plan(&self, id: ClientId, length: usize) -> Job {
+        let client = &self.clients[id];
+        let session = client.session();
+        let request = Request(&client.inbox[..length]);
+        let command = request.command();
+        let class = command.class();
+        let mut job = Job {
+            length,
+            preface: 0,
+            command,
+            needs: Needs::of(class),
+            kind: Kind::Solo,
+            private: true,
+            urgent: false,
+            muted: session.replies != Replies::On,
+            queued: false,
+        };
+        let rewritten = self.must_run_read_only(id, class);
+        if let Some(transaction) = &session.transaction {
+            job.queued = is_queued(class);
+            job.needs = if class == Class::Exec {
+                transaction.needs
+            } else {
+                Needs::default()
+            };
+            if class.is_inert() && !rewritten && session.replies != Replies::SkipNext {
+                job.kind = Kind::Queued;
+            }
+            return job;
+        }
+        (job.kind, job.private) = match class {
+            Class::Pop { .. } | Class::StreamRead { .. }
+                if patience::timeout_at(class, request).is_some() =>
+            {
+                (Kind::Solo, true)
+            }
+            _ if rewritten => (Kind::Solo, false),
+            _ if class.is_inert() => (Kind::Plain, false),
+            Class::SetInfo => (Kind::Library, false),
+            Class::Exec | Class::Discard => (Kind::Plain, false),
+            Class::Unwatch if session.watch == Watch::None => (Kind::Plain, false),
+            Class::Scan { .. } if self.tags_cursors() => (Kind::Solo, false),
+            Class::Scan { .. } => (Kind::Plain, false),
+            Class::ScriptFlush | Class::Reply => (Kind::Solo, false),
+            Class::Unknown if session.pinned => (Kind::Plain, true),
+            Class::Multi | Class::Caching if self.bundle(&mut job, &client.inbox, session) => {
+                let watching = session.watch == Watch::Active;
+                (if watching { Kind::Solo } else { Kind::Plain }, false)
+            }
+            _ => (Kind::Solo, true),
+        };
+        job.urgent = matches!(class, Class::Remedy | Class::Kill | Class::Unblock);
+        // These flags last for one request, so its end must be seen before the next is planned.
+        if session.replies == Replies::SkipNext || session.caching.is_some() {
+            job.kind = Kind::Solo;
+        }
+        if self.owes_login(id) {
+            (job.kind, job.private) = (Kind::Solo, true);
+        }
+        job
+    }
+
+    /// Extends a MULTI to its EXEC, or a CLIENT CACHING to the read that it is about, if all of it
+    /// has arrived and none of it touches the session.
+    fn bundle(&self, job: &mut Job, inbox: &[u8], session: &Session) -> bool {
+        let caching = job.class() == Class::Caching;
+        if session.is_listening()
+            || session.watch == Watch::Lost
+            || session.replies == Replies::SkipNext
+            || (caching && (session.tracking.is_none() || session.watch != Watch::None))
+        {
+            return false;
+        }
+        let (mut whole, mut open) = (
+            Job {
+                length: 0,
+                needs: Needs::default(),
+                ..*job
+            },
+            false,
+        );
+        for (index, request) in Request::each(inbox).enumerate() {
+            whole.length += request.0.len();
+            (whole.preface, whole.command) = (index as u32, request.command());
+            match (whole.class(), open) {
+                (Class::Caching, _) if index == 0 => {}
+                (Class::Multi, false) if request.count() == 1 => open = true,
+                (Class::Exec, true) | (Class::Read, false) => {
+                    let may_write = !caching && !self.policy.read_only;
+                    let fits = whole.length <= self.policy.limits.request
+                        && (may_write || !whole.needs.writes);
+                    *job = if fits { whole } else { *job };
+                    return fits;
+                }
+                (class, true) if class.is_inert() => whole.needs.add(class),
+                _ => return false,
+            }
+        }
+        false
+    }
+}

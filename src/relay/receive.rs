@@ -1,0 +1,419 @@
+//! Reads a link's frames, and gives each to whoever it is for.
+
+use super::fate::Loss;
+use super::link::{Entry, Kind, PartialFrame, Role, State, Stream};
+use super::{ClientId, LinkId, Relay};
+use crate::buffer::{Buffer, LARGE};
+use crate::command::Class;
+use crate::resp::reply;
+use crate::resp::request::Request;
+use crate::resp::scan::{Progress, Scanner};
+use crate::stats::{CloseReason, Stats};
+
+/// Stands for a reply that has been passed on in pieces: neither an error nor null.
+const STREAMED: &[u8] = b"+\r\n";
+
+impl Relay {
+    /// Handles what was read into [`Relay::link_input`].
+    pub fn link_read(&mut self, id: LinkId, length: usize) {
+        let mut input = std::mem::take(&mut self.links[id].input);
+        while length > 0 && !input.is_empty() && !self.links[id].is_closed() {
+            let link = &self.links[id];
+            if link.tunnel {
+                let all = input.len();
+                self.give(link.owner(), &mut input, all);
+            } else if !(self.pass_run(id, &mut input) || self.take_frame(id, &mut input)) {
+                break;
+            }
+        }
+        if self.links[id]
+            .frame
+            .is_none_or(|frame| frame.stream.is_none())
+        {
+            input.shrink(&mut self.pool);
+        }
+        self.links[id].input = input;
+        if length > 0 && !self.links[id].is_closed() {
+            self.sweeps.active = true;
+            self.rest_link(id);
+        }
+    }
+
+    /// The common case: passes on, in one piece, a client's consecutive replies that need no
+    /// closer look. Returns whether there were any.
+    #[inline]
+    fn pass_run(&mut self, id: LinkId, input: &mut Buffer) -> bool {
+        let keeps = self.keeps(id);
+        let link = &mut self.links[id];
+        let Some(to) = link.entries.front().and_then(Entry::client) else {
+            return false;
+        };
+        let client = &mut self.clients[to];
+        let special =
+            client.closed || client.retraction.is_some() || client.session().is_listening();
+        if special || link.frame.is_some() || !link.is_ready() {
+            return false;
+        }
+        let (mut end, mut count, mut length, mut wrote) = (0, 0, 0, false);
+        let bytes = &input[..];
+        while let Some(entry) = link.entries.front()
+            && let Some(first) = bytes.get(end)
+        {
+            let plain = entry.kind == Kind::Plain && entry.preface == 0 && !entry.muted;
+            if entry.client != to as u32
+                || !plain
+                || matches!(first, b'-' | b'>')
+                || (keeps && entry.writes)
+            {
+                break;
+            }
+            let mut scanner = Scanner::replies(1);
+            match scanner.scan(&bytes[end..]) {
+                Ok(Progress::Done(reply)) => end += reply,
+                Ok(Progress::Partial(scanned)) => {
+                    link.frame = Some(PartialFrame {
+                        scanner,
+                        scanned,
+                        stream: None,
+                    });
+                    break;
+                }
+                Err(_) => break,
+            }
+            self.stats.requests[entry.command.index()] += 1;
+            if entry.timed
+                && let Some(sent) = link.timed_at.take()
+            {
+                self.stats.latencies.push((entry.command, self.now - sent));
+            }
+            (count, length, wrote) = (count + 1, length + entry.length, wrote | entry.writes);
+            link.entries.pop_front();
+        }
+        if count == 0 {
+            return false;
+        }
+        link.consume(length);
+        client.outstanding -= count;
+        client.outstanding_bytes -= length;
+        client.outbox.take_from(input, end, &mut self.pool);
+        client.answered();
+        let idle = client.inbox.is_empty() && client.own.is_none() && !client.ended;
+        if wrote {
+            self.tenure.acknowledged_at = Some(self.now);
+        }
+        if !idle {
+            self.wake(to);
+        }
+        self.touch_client(to);
+        self.recover();
+        true
+    }
+
+    /// Handles the next frame. Returns whether all of it was there.
+    fn take_frame(&mut self, id: LinkId, input: &mut Buffer) -> bool {
+        let link = &mut self.links[id];
+        let mut frame = link.frame.take().unwrap_or_else(|| {
+            let preface = link.entries.front().map_or(0, |entry| entry.preface);
+            let scanner = if input[0] == b'>' {
+                Scanner::frame(b'>')
+            } else {
+                Scanner::replies(preface + 1)
+            };
+            PartialFrame {
+                scanner,
+                scanned: 0,
+                stream: None,
+            }
+        });
+        match (frame.scanner.scan(&input[frame.scanned..]), frame.stream) {
+            (Err(_), _) => {
+                self.links[id].frame = Some(frame);
+                self.lose_link(id, Loss::Broken);
+                false
+            }
+            (Ok(Progress::Done(end)), None) => {
+                self.on_frame(id, &input[..frame.scanned + end]);
+                input.consume(frame.scanned + end);
+                true
+            }
+            (Ok(Progress::Done(end)), Some(stream)) => {
+                self.give(stream.to, input, end);
+                self.end_stream(id, stream);
+                true
+            }
+            (Ok(Progress::Partial(scanned)), _) => {
+                frame.scanned += scanned;
+                // A small frame waits until it is whole, so that a lost link leaves none half sent.
+                if frame.stream.is_none() && frame.scanned >= LARGE {
+                    frame.stream = self.begin_stream(id, input);
+                }
+                if let Some(stream) = frame.stream {
+                    self.give(stream.to, input, std::mem::take(&mut frame.scanned));
+                }
+                self.links[id].frame = Some(frame);
+                false
+            }
+        }
+    }
+
+    fn give(&mut self, to: Option<ClientId>, input: &mut Buffer, length: usize) {
+        match to.filter(|&id| self.clients.get(id).is_some_and(|client| !client.closed)) {
+            Some(id) => {
+                self.clients[id]
+                    .outbox
+                    .take_from(input, length, &mut self.pool);
+                self.touch_client(id);
+            }
+            None => input.consume(length),
+        }
+    }
+
+    /// `None` if the frame is needed whole.
+    fn begin_stream(&mut self, id: LinkId, start: &[u8]) -> Option<Stream> {
+        if self.is_push(id, start) {
+            return Some(Stream {
+                to: self.links[id].owner(),
+                is_push: true,
+            });
+        }
+        let entry = *self.links[id].entries.front()?;
+        let streams = match entry.kind {
+            Kind::Plain => !reply::is_error(start),
+            Kind::Solo => {
+                !reply::is_error(start)
+                    && self.may_stream_solo(entry.client()?, entry.command.class())
+            }
+            kind => kind == Kind::Ignored,
+        };
+        streams.then(|| Stream {
+            to: self.open_reply(id, &entry, STREAMED),
+            is_push: false,
+        })
+    }
+
+    fn end_stream(&mut self, id: LinkId, stream: Stream) {
+        if !stream.is_push {
+            self.on_reply(id, STREAMED, true);
+        }
+        if matches!(self.links[id].state, State::Finishing(_)) {
+            self.lose_link(id, Loss::Switched);
+        }
+    }
+
+    fn on_frame(&mut self, id: LinkId, frame: &[u8]) {
+        if self.is_push(id, frame) {
+            if let Some(owner) = self.links[id].owner() {
+                self.tell(owner, frame);
+            }
+        } else if !self.on_refusal(id, frame) {
+            self.on_reply(id, frame, false);
+        }
+    }
+
+    /// Whether a frame answers no request. Its start is enough to tell.
+    fn is_push(&self, id: LinkId, frame: &[u8]) -> bool {
+        let link = &self.links[id];
+        let session = link.owner().map(|owner| self.clients[owner].session());
+        let is = |kind: &[u8]| {
+            reply::elements(frame)
+                .next()
+                .and_then(reply::text)
+                .is_some_and(|word| word.ends_with(kind))
+        };
+        match frame {
+            [b'>', ..] => link.entries.is_empty() || !is(b"subscribe"),
+            [b'*', ..] => {
+                session.is_some_and(|session| session.is_subscribed())
+                    && !self.link_profile(id).resp3
+                    && (link.entries.is_empty() || is(b"message"))
+            }
+            [b'+', b'0'..=b'9', ..] => session.is_some_and(|session| session.monitor),
+            _ => false,
+        }
+    }
+
+    fn on_reply(&mut self, id: LinkId, answer: &[u8], streamed: bool) {
+        let Some(entry) = self.links[id].entries.front().copied() else {
+            return self.lose_link(id, Loss::Broken);
+        };
+        let client = entry
+            .client()
+            .filter(|&client| !self.clients[client].closed);
+        match (entry.kind, client) {
+            (Kind::Solo, Some(client)) => self.on_solo_reply(client, id, entry, answer, streamed),
+            (Kind::Plain | Kind::Queued | Kind::Library, Some(client)) => {
+                self.on_plain_reply(client, id, &entry, answer, streamed);
+            }
+            _ => {
+                self.retire_head(id);
+                self.on_own_reply(id, entry.kind, client, answer);
+            }
+        }
+        if let Some(client) = client {
+            if answer.starts_with(b"-ERR Protocol error")
+                && !matches!(entry.command.class(), Class::Script { .. })
+            {
+                self.close(client, CloseReason::ProtocolError);
+            }
+            self.retract_if_drained(client);
+        }
+    }
+
+    fn on_own_reply(&mut self, id: LinkId, kind: Kind, client: Option<ClientId>, answer: &[u8]) {
+        match (kind, client) {
+            (Kind::Anchor, Some(client)) => self.on_anchor(client, id, answer),
+            (Kind::Fence, Some(client)) => self.on_fence(client, id, answer),
+            (Kind::Proof, Some(client)) => self.on_proof(client, id, answer),
+            (Kind::Setup, _) => self.on_setup(id, answer),
+            (Kind::Requeue, _) if super::greet::is_passing(answer) => self.on_setup(id, answer),
+            (Kind::Hello, _) => self.on_hello(id, answer),
+            (Kind::Screen, _) => self.on_screen(id, answer),
+            (Kind::Script, _) => self.on_script_loaded(id, answer),
+            (Kind::Confirm, _) => self.on_confirm(id, answer),
+            (Kind::MayWait, _) => self.on_may_wait(id, answer),
+            _ => {}
+        }
+    }
+
+    fn on_plain_reply(
+        &mut self,
+        id: ClientId,
+        link: LinkId,
+        entry: &Entry,
+        answer: &[u8],
+        streamed: bool,
+    ) {
+        if !streamed && self.open_reply(link, entry, answer).is_some() {
+            self.tell(id, answer);
+        }
+        self.clients[id].end_kept();
+        if let Some(sent) = self.links[link].timed_at.filter(|_| entry.timed) {
+            self.stats.latencies.push((entry.command, self.now - sent));
+        }
+        let log = std::mem::take(&mut self.links[link].log);
+        let request = &log[..entry.length];
+        let counts = self.clients[id].retraction.is_none();
+        if counts {
+            tally(&mut self.stats, entry, request, answer);
+            self.clients[id].answered();
+            if entry.kind == Kind::Library && !reply::is_error(answer) {
+                self.set_library(id, link, request);
+            }
+        }
+        let queued = (counts && entry.kind == Kind::Queued).then(|| request.to_vec());
+        self.links[link].log = log;
+        self.retire_head(link);
+        if let Some(request) = queued {
+            self.record_queued(id, entry.command.class(), &request, answer);
+        }
+    }
+
+    fn on_solo_reply(
+        &mut self,
+        id: ClientId,
+        link: LinkId,
+        mut entry: Entry,
+        answer: &[u8],
+        streamed: bool,
+    ) {
+        let subscribes = matches!(
+            entry.command.class(),
+            Class::Subscribe(_) | Class::Unsubscribe(_)
+        );
+        if subscribes && matches!(answer, [b'*' | b'>', ..]) {
+            // Confirmations are pushes, which CLIENT REPLY does not mute.
+            entry.muted = false;
+            if !self.on_confirmation(id, link, &entry, answer) {
+                return self.tell(id, answer);
+            }
+        }
+        self.links[link].confirmations = (0, 0);
+        self.retire_head(link);
+        if self.must_wait_on(id, link, entry.command, answer) {
+            self.clients[id].solo = None;
+            return;
+        }
+        let Some(length) = self.clients[id].solo else {
+            return;
+        };
+        tally(
+            &mut self.stats,
+            &entry,
+            &self.clients[id].inbox[..length],
+            answer,
+        );
+        let instead = self.conclude(id, link, &mut entry, answer);
+        let answer = instead.as_deref().unwrap_or(answer);
+        if !streamed && self.open_reply(link, &entry, answer).is_some() {
+            self.tell(id, answer);
+        }
+        let client = &mut self.clients[id];
+        client.end_kept();
+        // A pop that is kept back may yet have to be reissued.
+        if !client.kept.last().is_some_and(|kept| kept.pop) {
+            self.finish(id, length, entry.preface + 1);
+        }
+        self.recover();
+    }
+
+    /// Decides, before its first byte, what becomes of a reply. Returns who is to get it.
+    fn open_reply(&mut self, link: LinkId, entry: &Entry, answer: &[u8]) -> Option<ClientId> {
+        let id = entry.client().filter(|&id| !self.clients[id].closed)?;
+        self.follow_refusal(id, link, entry);
+        if entry.muted {
+            return None;
+        }
+        let pop = entry.kind == Kind::Solo && self.clients[id].patience.is_some();
+        let opaque = matches!(entry.command.class(), Class::Script { .. } | Class::Unknown);
+        let remedy = matches!(
+            entry.command.class(),
+            Class::Remedy | Class::Kill | Class::Unblock
+        );
+        let failed = reply::is_error(answer) && entry.preface == 0 && !opaque;
+        if entry.writes && !failed && !remedy && !(pop && reply::is_null(answer)) {
+            self.acknowledge(id, link, entry.preface, pop);
+        }
+        Some(id)
+    }
+
+    fn rest_link(&mut self, id: LinkId) {
+        let link = &mut self.links[id];
+        link.active_at = self.now;
+        if link.entries.is_empty() {
+            link.log.release(&mut self.pool);
+            link.entries.shrink_to(2048);
+            match (&link.state, link.role) {
+                (State::Greeting, _) => self.finish_greeting(id),
+                (State::Retiring, _) => return self.lose_link(id, Loss::Dropped),
+                (_, Role::Own(owner)) if !self.clients[owner].inbox.is_empty() => self.wake(owner),
+                (_, Role::Door) => self.wake_waiting(),
+                _ => {}
+            }
+            if matches!(self.links[id].role, Role::Shared | Role::Spare) {
+                self.next_login(self.links[id].profile);
+            }
+        }
+        self.pace(id);
+    }
+}
+
+/// Counts an answered entry, whose bytes are `requests`.
+pub(super) fn tally(stats: &mut Stats, entry: &Entry, requests: &[u8], answer: &[u8]) {
+    for request in Request::each(requests).take(entry.preface as usize) {
+        stats.requests[request.command().index()] += 1;
+    }
+    stats.requests[entry.command.index()] += 1;
+    let last = if entry.preface == 0 {
+        Some(answer)
+    } else {
+        last_line(answer)
+    };
+    stats.errors[entry.command.index()] += u64::from(last.is_some_and(reply::is_error));
+}
+
+/// The last reply of a transaction, if that is an EXECABORT or one of the proxy's own errors.
+pub(super) fn last_line(replies: &[u8]) -> Option<&[u8]> {
+    let start = memchr::memrchr(b'\n', replies.strip_suffix(b"\n")?)? + 1;
+    let line = &replies[start..];
+    (line.starts_with(b"-") && reply::frames(replies).last() == Some(line)).then_some(line)
+}
