@@ -5,6 +5,7 @@
 
 mod document;
 mod error;
+mod file;
 mod overrides;
 mod resolve;
 mod value;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use crate::address::Address;
 use crate::policy::{InDoubt, Limits, Policy};
 
-pub use document::Document;
+pub use document::{Document, Source};
 pub use error::ConfigError;
 pub use overrides::{LoginOverrides, Overrides};
 pub use value::{Durability, Endpoint, LogFormat, Secret};

@@ -16,7 +16,7 @@ pub use dial::{DialError, Dialer};
 pub use handshake::{Acceptor, HandshakeError};
 pub use listen::{Accepted, Incoming, ListenError, ListenOptions, Listener};
 pub use stream::Stream;
-pub use tls::{TlsError, explain as explain_tls};
+pub use tls::{TlsError, expiry, explain as explain_tls};
 
 /// Sends small writes at once, and notices within a minute a peer that vanished.
 fn tune(socket: SockRef<'_>) -> io::Result<()> {

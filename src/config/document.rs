@@ -3,20 +3,23 @@
 //! Files that the settings name are not read here, so one document can be resolved again and
 //! again as they rotate.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::file::read_toml;
 use super::value::{Mode, Size, Span};
 use super::{ConfigError, Durability, Endpoint, LogFormat, Overrides, Secret};
 use crate::address::Address;
 
-/// A bundle of every public root is about a twentieth of this.
-const LARGEST_FILE: u64 = 4 << 20;
+/// Where settings come from.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub file: Option<PathBuf>,
+    pub overrides: Overrides,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -99,43 +102,36 @@ pub(super) struct ClientTlsTable {
     pub verify_name: Option<bool>,
 }
 
-impl Document {
+impl Source {
     /// Reads the file, if there is one, and lays the overrides over it.
-    pub fn load(path: Option<&Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
-        let mut document = match path {
-            Some(path) => Self::parse(&read_text(path)?, path)?,
-            None => Self::default(),
+    pub fn load(&self) -> Result<Document, ConfigError> {
+        let mut document = match &self.file {
+            Some(path) => Document {
+                directory: path.parent().unwrap_or(path).to_owned(),
+                ..read_toml(path)?
+            },
+            None => Document::default(),
         };
-        overrides.apply(&mut document)?;
+        self.overrides.apply(&mut document)?;
         Ok(document)
     }
+}
 
+impl Document {
     /// The admin address, which can be had without the right to read any secret file.
     pub fn admin(&self) -> &Address {
         &self.admin
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        let refusal = |key: &str, error: &toml::de::Error| {
-            let start = error.span().map_or(0, |span| span.start);
-            let message = error.message().replace("field", "key");
-            ConfigError::Parse {
-                path: path.to_owned(),
-                line: 1 + text.bytes().take(start).filter(|&b| b == b'\n').count(),
-                detail: match key {
-                    "" => message,
-                    "route" => "write [[route]], with two brackets, above each route".to_owned(),
-                    key => format!("{key}: {message}"),
-                },
-            }
-        };
-        let toml = toml::Deserializer::parse(text).map_err(|error| refusal("", &error))?;
-        let document = serde_path_to_error::deserialize(toml)
-            .map_err(|error| refusal(&error.path().to_string(), error.inner()))?;
-        Ok(Self {
-            directory: path.parent().unwrap_or(path).to_owned(),
-            ..document
-        })
+    pub fn log_format(&self) -> LogFormat {
+        self.log_format
+    }
+
+    /// Whether resolving reads a file, and so may come out differently next time.
+    pub fn names_files(&self) -> bool {
+        let in_leg = |leg: &LegTable| leg.password_file.is_some() || leg.tls.is_some();
+        (self.routes.iter())
+            .any(|route| route.tls.is_some() || in_leg(&route.redis) || in_leg(&route.sentinel))
     }
 }
 
@@ -173,21 +169,6 @@ impl Default for RouteTable {
             sentinel: LegTable::default(),
         }
     }
-}
-
-pub(super) fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let read = || {
-        let mut bytes = Vec::new();
-        let mut file = File::open(path)?.take(LARGEST_FILE + 1);
-        if file.read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
-            return Err(io::Error::other("it is larger than 4 MiB"));
-        }
-        String::from_utf8(bytes).map_err(|_| io::Error::other("it is not text saved as UTF-8"))
-    };
-    read().map_err(|cause| ConfigError::Read {
-        path: path.to_owned(),
-        cause,
-    })
 }
 
 fn loopback(port: u16) -> Address {

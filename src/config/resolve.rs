@@ -6,9 +6,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::document::{
-    ClientTlsTable, InDoubtWord, LegTable, LimitsTable, RouteTable, ServerTlsTable, read_text,
+    ClientTlsTable, InDoubtWord, LegTable, LimitsTable, RouteTable, ServerTlsTable,
 };
 use super::error::invalid;
+use super::file::read_text;
 use super::value::Size;
 use super::{
     ClientTls, Config, ConfigError, Credentials, Document, Endpoint, Identity, Leg, Pem, Route,

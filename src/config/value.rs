@@ -108,10 +108,7 @@ impl<'de> Deserialize<'de> for Endpoint {
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Serde's own message would quote a password that is all digits.
-        String::deserialize(deserializer)
-            .map(Self::from)
-            .map_err(|_| de::Error::custom("expected text in quotes"))
+        String::deserialize(deserializer).map(Self::from)
     }
 }
 

@@ -5,6 +5,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
@@ -72,6 +73,21 @@ pub(super) fn client(settings: &ClientTls) -> Result<ClientConfig, TlsError> {
             builder.with_client_auth_cert(chain, key)
         }),
         None => Ok(builder.with_no_client_auth()),
+    }
+}
+
+/// When the first certificate in the file expires.
+pub fn expiry(file: &Pem) -> Option<SystemTime> {
+    let chain = certificates(file).ok()?;
+    let leaf = ParsedCertificate::try_from(chain.first()?).ok()?;
+    // rustls gives out the date only in the error for a certificate that has passed it.
+    let never = UnixTime::since_unix_epoch(Duration::MAX);
+    match verify_server_cert_signed_by_trust_anchor(&leaf, &RootCertStore::empty(), &[], never, &[])
+    {
+        Err(Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => {
+            SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(not_after.as_secs()))
+        }
+        _ => None,
     }
 }
 

@@ -9,6 +9,7 @@ mod identity;
 mod links;
 mod neighbours;
 mod observing;
+mod operating;
 mod protocol;
 
 use testkit::{Deployment, Proxy, ProxyBuilder};

@@ -1,0 +1,226 @@
+//! One route at work, and the two steps that bring it to new settings.
+//!
+//! A listener keeps its clients while its route, its address and its use of TLS stay the same.
+
+use std::mem;
+
+use futures_util::future::join_all;
+use tracing::{info, warn};
+
+use super::legs::{self, Legs};
+use super::{ServerError, Shared, sockets};
+use crate::config::{Config, Endpoint, Route};
+use crate::metrics::{self, RouteMetrics};
+use crate::net::{ListenOptions, Listener};
+use crate::policy::Policy;
+use crate::sentinel::{self, Follower};
+use crate::worker::{Service, ServiceHandle};
+
+pub(super) struct Running {
+    settings: Route,
+    legs: Legs,
+    follower: Follower,
+    metrics: RouteMetrics,
+    doors: Vec<Door>,
+}
+
+/// All that a route needs and that could have failed.
+pub(super) struct Plan {
+    /// The position of the running route that this one continues.
+    pub continues: Option<usize>,
+    settings: Route,
+    legs: Legs,
+    openings: Vec<Opening>,
+}
+
+/// A listener that the workers serve.
+struct Door {
+    purpose: Purpose,
+    /// A copy of the workers' socket.
+    listener: Listener,
+    handle: ServiceHandle,
+}
+
+struct Opening {
+    purpose: Purpose,
+    policy: Policy,
+    listener: Listener,
+    for_workers: Listener,
+}
+
+/// What a listener cannot change under its clients.
+#[derive(PartialEq)]
+struct Purpose {
+    endpoint: Endpoint,
+    read_only: bool,
+    tls: bool,
+}
+
+/// One plan for each route of `config`. Dropping them undoes everything.
+pub(super) fn plan(
+    config: &Config,
+    running: &[Running],
+    takeover: bool,
+) -> Result<Vec<Plan>, ServerError> {
+    let plan = |route: &Route| {
+        let legs = Legs::new(route)?;
+        let continues = running.iter().position(|former| former.continues_as(route));
+        let options = ListenOptions {
+            takeover,
+            socket_mode: route.socket_mode,
+        };
+        let mut openings = Vec::new();
+        for (purpose, policy) in purposes(route) {
+            if continues.is_some_and(|index| running[index].door(&purpose).is_some()) {
+                continue;
+            }
+            let held = running.iter().flat_map(|route| &route.doors);
+            let listener =
+                sockets::obtain(&purpose.endpoint, held.map(|door| &door.listener), options)?;
+            openings.push(Opening {
+                purpose,
+                policy,
+                for_workers: listener.try_clone()?,
+                listener,
+            });
+        }
+        Ok(Plan {
+            continues,
+            settings: route.clone(),
+            legs,
+            openings,
+        })
+    };
+    config.routes.iter().map(plan).collect()
+}
+
+impl Plan {
+    pub fn carry_out(self, former: Option<Running>, shared: &mut Shared) -> Running {
+        let mut route = match former {
+            Some(mut route) if route.settings != self.settings => {
+                route.change(self.settings, self.legs, shared);
+                route
+            }
+            Some(unchanged) => unchanged,
+            None => Running::start(self.settings, self.legs, shared),
+        };
+        for opening in self.openings {
+            route.open(opening, shared);
+        }
+        for door in &route.doors {
+            if let Err(error) = door.listener.set_socket_mode(route.settings.socket_mode) {
+                warn!(listen = %door.listener.endpoint(), %error, "cannot set socket_mode");
+            }
+        }
+        route
+            .metrics
+            .set_certificates(legs::expiries(&route.settings));
+        route
+    }
+}
+
+impl Running {
+    pub fn name(&self) -> &str {
+        self.settings.name()
+    }
+
+    pub fn ignore_newcomers(&self) {
+        for Door { listener, .. } in &self.doors {
+            if let Err(error) = listener.ignore_newcomers() {
+                warn!(listen = %listener.endpoint(), %error, "late connections may be reset");
+            }
+        }
+    }
+
+    /// Closes the listeners. Discovery goes on until their clients are answered.
+    pub fn retire(self, shared: &mut Shared) {
+        let drains: Vec<_> = self.doors.into_iter().map(|d| d.close(shared)).collect();
+        let follower = self.follower;
+        shared.draining.spawn(async move {
+            join_all(drains).await;
+            drop(follower);
+        });
+    }
+
+    fn start(settings: Route, legs: Legs, shared: &Shared) -> Self {
+        let (redis, sentinel) = (legs.redis.clone(), legs.sentinel.clone());
+        let follower = sentinel::follow(&settings, redis, sentinel, shared.threads);
+        Self {
+            metrics: shared.metrics.route(follower.status()),
+            settings,
+            legs,
+            follower,
+            doors: Vec::new(),
+        }
+    }
+
+    /// Spelling out the name that was learned from Sentinel does not make another route.
+    fn continues_as(&self, route: &Route) -> bool {
+        self.settings.master == route.master
+            || (route.master.is_some() && self.follower.status().borrow().name == route.master)
+    }
+
+    fn door(&self, purpose: &Purpose) -> Option<&Door> {
+        self.doors.iter().find(|door| door.purpose == *purpose)
+    }
+
+    fn change(&mut self, settings: Route, legs: Legs, shared: &mut Shared) {
+        self.legs.adopt(legs);
+        self.follower.reload(&settings);
+        for door in mem::take(&mut self.doors) {
+            match purposes(&settings).find(|(purpose, _)| *purpose == door.purpose) {
+                Some((_, policy)) => {
+                    door.handle.update(policy);
+                    self.doors.push(door);
+                }
+                None => {
+                    let drain = door.close(shared);
+                    shared.draining.spawn(drain);
+                }
+            }
+        }
+        self.settings = settings;
+    }
+
+    fn open(&mut self, opening: Opening, shared: &Shared) {
+        let Purpose { read_only, tls, .. } = opening.purpose;
+        let listen = opening.listener.endpoint();
+        info!(route = %self.name(), %listen, read_only, tls, "listening");
+        let handle = shared.workers.serve(Service {
+            name: self.name().to_owned(),
+            listener: opening.for_workers,
+            acceptor: self.legs.acceptor.clone(),
+            dialer: self.legs.redis.clone(),
+            policy: opening.policy,
+            feed: self.follower.feed(),
+            meter: self.metrics.meter(match read_only {
+                true => metrics::Listener::ReadOnly,
+                false => metrics::Listener::Master,
+            }),
+        });
+        self.doors.push(Door {
+            purpose: opening.purpose,
+            listener: opening.listener,
+            handle,
+        });
+    }
+}
+
+impl Door {
+    /// Lets go of our copy first, so that the socket closes the moment that the workers' does.
+    fn close(self, shared: &Shared) -> impl Future<Output = ()> + use<> {
+        drop(self.listener);
+        self.handle.drain(shared.drain_timeout)
+    }
+}
+
+fn purposes(route: &Route) -> impl Iterator<Item = (Purpose, Policy)> {
+    route.listeners().map(|(endpoint, policy)| {
+        let purpose = Purpose {
+            endpoint: endpoint.clone(),
+            read_only: policy.read_only,
+            tls: route.tls.is_some(),
+        };
+        (purpose, policy)
+    })
+}
