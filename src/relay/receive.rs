@@ -370,7 +370,8 @@ impl Relay {
             Class::Remedy | Class::Kill | Class::Unblock
         );
         let failed = reply::is_error(answer) && entry.preface == 0 && !opaque;
-        if entry.writes && !failed && !remedy && !(pop && reply::is_null(answer)) {
+        let no_effect = failed || (pop && reply::is_null(answer));
+        if entry.writes && !(no_effect || remedy) {
             self.acknowledge(id, link, entry.preface, pop);
         }
         Some(id)
