@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use testkit::Client;
 
 use super::stage::{Failover, PROTOCOLS, Stage};
+use crate::proxy_for;
 
 in_both_failovers!(an_iteration_skips_nothing);
 
@@ -99,6 +100,27 @@ fn an_iteration_skips_nothing(how: Failover) {
     // These meet the very numbers that the others still hold from the former master.
     iterations.splice(..0, COMMANDS.map(|command| Iteration::new(command, false)));
     finish(iterations, &mut pool);
+}
+
+#[test]
+fn an_iteration_may_alternate_between_proxies() {
+    let stage = Stage::start();
+    fill(&stage);
+    assert!(Iteration::new("SCAN", false).step(&mut stage.client(2)));
+    stage.fail_over(Failover::Planned);
+    let newcomer = proxy_for(&stage.redis).start();
+
+    for mut pool in [
+        [stage.client(2), newcomer.client()],
+        [newcomer.client(), stage.client(2)],
+    ] {
+        finish(
+            COMMANDS
+                .map(|command| Iteration::new(command, false))
+                .into(),
+            &mut pool,
+        );
+    }
 }
 
 #[test]

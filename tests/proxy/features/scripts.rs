@@ -9,6 +9,13 @@ in_both_failovers!(
     only_a_flush_that_ran_forgets_scripts,
 );
 
+/// The size of a script that is meant to fill the proxy's memory of them.
+const BODY: usize = 1 << 20;
+
+fn fitting() -> usize {
+    masterline::policy::Limits::default().scripts / BODY
+}
+
 fn body(result: &str) -> String {
     format!("return '{result}'")
 }
@@ -103,9 +110,7 @@ fn only_a_flush_that_ran_forgets_scripts(how: Failover) {
 
 #[test]
 fn the_oldest_scripts_are_forgotten_past_the_limit() {
-    const BODY: usize = 1 << 20;
-    let fitting = masterline::policy::Limits::default().scripts / BODY;
-
+    let fitting = fitting();
     let stage = Stage::threaded();
     let mut client = stage.client(2);
     let padding = "x".repeat(BODY);
@@ -120,6 +125,25 @@ fn the_oldest_scripts_are_forgotten_past_the_limit() {
     let (oldest, newest) = (&exists.items()[..4], &exists.items()[fitting / 2..]);
     assert!(oldest.iter().all(|found| *found == 0), "{exists:?}");
     assert!(newest.iter().all(|found| *found == 1), "{exists:?}");
+}
+
+#[test]
+fn a_script_in_use_outlasts_one_off_scripts() {
+    let stage = Stage::start();
+    let mut client = stage.client(2);
+    // As ioredis does: the body once, and the digest ever after.
+    client.call(["EVAL", &body("used"), "0"]);
+    let call = format!("EVALSHA {} 0", digest(stage.redis.master(), &body("used")));
+    let padding = "x".repeat(BODY);
+    for number in 0..fitting() + 4 {
+        client.call(["EVAL", &format!("return {number} -- {padding}"), "0"]);
+        assert_eq!(client.run(&call), "used");
+    }
+    flush_replicas(&stage);
+
+    stage.fail_over(Failover::Planned);
+
+    assert_eq!(client.run(&call), "used");
 }
 
 #[test]

@@ -113,8 +113,8 @@ fn redirected_invalidations_reach_the_same_client(how: Failover) {
             assert_eq!(reader.run("CLIENT GETREDIR"), id);
             assert_eq!(reader.call(["GET", &key]), Value::Null);
             writer.call(["SET", &key, "1"]);
-            // Each reader may have caused a flush.
-            let keys = invalidated(&mut listener).or_else(|| invalidated(&mut listener));
+            // Each reader causes flushes of its own.
+            let keys = (0..8).find_map(|_| invalidated(&mut listener));
             assert_eq!(keys, Some(vec![key]));
             assert_in_step(&mut reader);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use testkit::{Client, Value, wait_until};
+use testkit::{Client, PATIENCE, Value, wait_until};
 
 use super::stage::{Failover, PROTOCOLS, Stage, assert_in_step, read_escaped};
 
@@ -64,6 +64,24 @@ fn a_transaction_sent_with_no_master_runs_once_on_the_next() {
     assert_eq!(begun.read().texts(), ["1", "2"]);
     assert_eq!(whole.read_many(4)[3].texts(), ["1", "2"]);
     assert_eq!(master.run("MGET begun whole").texts(), ["2", "2"]);
+}
+
+#[test]
+fn a_transaction_that_cannot_be_reopened_runs_none_of_its_commands() {
+    let deployment = Stage::deployment().user("app", "secret", "~* +@all");
+    let stage = Stage::with(deployment, 1, PATIENCE);
+    assert_eq!(
+        stage.redis.replicas()[0].run("ACL SETUSER app -multi"),
+        "OK"
+    );
+    let mut client = stage.proxy.endpoint().user("app", "secret").connect();
+    assert_eq!(client.pipeline(&["MULTI", "INCR first"])[1], "QUEUED");
+
+    let master = stage.fail_over(Failover::Planned);
+
+    client.send_all(&["INCR second", "EXEC"]);
+    client.assert_closed();
+    assert_eq!(master.run("DBSIZE"), 0);
 }
 
 #[test]

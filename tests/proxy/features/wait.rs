@@ -97,6 +97,8 @@ fn a_write_on_the_former_master_is_never_confirmed(how: Failover) {
         assert_unconfirmed(idle.run(&briefly));
         idle.run("GET key");
         assert_unconfirmed(idle.run(&briefly));
+        let inside = idle.pipeline(&["MULTI", &briefly, "EXEC"]);
+        assert_unconfirmed(inside[2].items()[0].clone());
         idle.run("INCR key");
         assert!(replicas(&idle.run(&format!("{command} 0"))) >= 1);
     }
