@@ -202,8 +202,8 @@ impl Session {
         })
     }
 
-    /// The requests that bring a fresh link to this state, each with one reply. Ids and cursors in
-    /// them are still the client's.
+    /// The requests that bring a fresh link to this state, each with one reply. Ids in
+    /// them are still the client's, and an open transaction is left empty.
     pub fn replay(&self) -> Vec<Vec<u8>> {
         let mut requests: Vec<_> = self.settings.iter().map(|(_, set)| set.clone()).collect();
         requests.extend(
@@ -217,10 +217,11 @@ impl Session {
             requests.extend(names.iter().map(|name| write::request(&[verb, name])));
         }
         requests.extend(self.caching.clone());
-        if let Some(transaction) = &self.transaction {
-            requests.push(write::request(&["MULTI"]));
-            requests.extend(Request::each(&transaction.queued).map(|queued| queued.0.to_vec()));
-        }
+        requests.extend(
+            self.transaction
+                .as_ref()
+                .map(|_| write::request(&["MULTI"])),
+        );
         requests
     }
 

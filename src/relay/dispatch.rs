@@ -8,8 +8,8 @@ use super::link::{Entry, Kind, Role};
 use super::route::BULK;
 use super::{ClientId, LinkId, Relay};
 use crate::buffer::{Buffer, LARGE};
-use crate::command::Class;
-use crate::resp::request::{Bounds, Finder, Found, ProtocolError, Request, normalise};
+use crate::command::{Class, Command};
+use crate::resp::request::{Bounds, EMPTY, Finder, Found, ProtocolError, Request, normalise};
 use crate::resp::write;
 use crate::session::patience::Patience;
 use crate::session::{Needs, Watch};
@@ -104,6 +104,12 @@ impl Relay {
         let length = match client.finder.find(&client.inbox, &bounds) {
             Ok(Found::Request(length)) => length,
             Ok(Found::Partial) => return Err(Stall::Input),
+            Ok(Found::Irregular(_)) if client.inbox.starts_with(EMPTY) => {
+                client.inbox.consume(EMPTY.len());
+                self.spend_flags(id, Command::UNKNOWN);
+                self.took(id, EMPTY.len(), 0);
+                return Ok(());
+            }
             Ok(Found::Irregular(_)) => {
                 self.regularise(id);
                 return Ok(());
@@ -255,7 +261,7 @@ impl Relay {
     pub(super) fn note(&mut self, id: ClientId, job: &Job) {
         match job.class() {
             Class::Scan { .. } => self.note_scan(),
-            Class::Script { body: true, .. } | Class::ScriptLoad => self.remember_scripts(id, job),
+            Class::Script { .. } | Class::ScriptLoad => self.remember_scripts(id, job),
             Class::Exec if job.needs.scripts => self.remember_scripts(id, job),
             _ => {}
         }

@@ -4,9 +4,8 @@ use super::client::Stall;
 use super::fate::Loss;
 use super::link::{Kind, Role, State};
 use super::{ClientId, Event, LinkId, Relay};
-use crate::command::Class;
-use crate::resp::reply;
 use crate::resp::request::Request;
+use crate::resp::{reply, write};
 use crate::session::Login;
 use crate::stats::CloseReason;
 
@@ -124,7 +123,6 @@ impl Relay {
             self.recover();
         }
         if let Role::Own(owner) = role
-            && !self.links[id].restored
             && self.restore(owner, id) != Ok(false)
         {
             self.links[id].state = State::Greeting;
@@ -158,38 +156,72 @@ impl Relay {
     /// Replays a session on its new link. Returns whether there was anything to replay, or an
     /// error while the client that it redirects invalidations to has no link yet.
     fn restore(&mut self, owner: ClientId, id: LinkId) -> Result<bool, Stall> {
+        if self.links[id].restored {
+            return if self.links[id].queue_due {
+                self.requeue(owner, id)
+            } else {
+                Ok(false)
+            };
+        }
         let session = self.clients[owner].session();
         if !session.needs_link() {
             self.links[id].restored = true;
             return Ok(false);
         }
-        let (mut requests, present) = (session.replay(), session.is_present());
-        let nested = session.transaction.as_ref().is_some_and(|open| open.nested);
+        let (requests, present) = (session.replay(), session.is_present());
+        self.links[id].queue_due = session.transaction.is_some();
         self.links[id].marked |= session.marks_link();
         if self.redirecting.contains(&owner) {
             // Two clients may redirect to each other.
             self.bind(owner);
         }
+        let requests = self.translate_all(owner, id, requests)?;
+        self.links[id].restored = true;
+        if present {
+            self.label(owner, id);
+        }
+        for request in &requests {
+            self.ask(id, Kind::Setup, request);
+        }
+        Ok(!requests.is_empty())
+    }
+
+    /// Queues a transaction's commands again. They wait for MULTI's reply, because they would run
+    /// at once if it were refused. Returns whether there were any.
+    fn requeue(&mut self, owner: ClientId, id: LinkId) -> Result<bool, Stall> {
+        let Some(transaction) = &self.clients[owner].session().transaction else {
+            return Ok(false);
+        };
+        let mut queued = transaction.queued.clone();
+        if transaction.nested {
+            write::request_into(&mut queued, &["MULTI"]);
+        }
+        let requests = self.translate_all(
+            owner,
+            id,
+            Request::each(&queued)
+                .map(|queued| queued.0.to_vec())
+                .collect(),
+        )?;
+        self.links[id].queue_due = false;
+        for request in &requests {
+            self.ask(id, Kind::Requeue, request);
+        }
+        Ok(!requests.is_empty())
+    }
+
+    fn translate_all(
+        &mut self,
+        owner: ClientId,
+        id: LinkId,
+        mut requests: Vec<Vec<u8>>,
+    ) -> Result<Vec<Vec<u8>>, Stall> {
         for request in &mut requests {
             if let Some(translated) = self.translate(owner, id, Request(request))? {
                 *request = translated;
             }
         }
-        self.links[id].restored = true;
-        if present {
-            self.label(owner, id);
-        }
-        let mut kind = Kind::Setup;
-        for request in &requests {
-            self.ask(id, kind, request);
-            if Request(request).command().class() == Class::Multi {
-                kind = Kind::Requeue;
-                if nested {
-                    self.ask(id, Kind::Ignored, request);
-                }
-            }
-        }
-        Ok(!requests.is_empty())
+        Ok(requests)
     }
 
     /// A script keeps the server busy. Clients that wait for a link are told so, as Redis would.

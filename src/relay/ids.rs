@@ -271,7 +271,7 @@ impl Relay {
             return;
         };
         let link = &self.links[own];
-        if !link.restored {
+        if !link.restored || link.queue_due {
             if link.state == State::Greeting && link.entries.is_empty() {
                 self.finish_greeting(own);
             }

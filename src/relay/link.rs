@@ -54,6 +54,8 @@ pub(super) struct Link {
     pub visitors: u32,
     /// Its owner's session has been replayed.
     pub restored: bool,
+    /// MULTI has been replayed, and the queued commands have not.
+    pub queue_due: bool,
     /// It carries state that another client must not inherit.
     pub marked: bool,
     /// It shows some client's library.
@@ -211,6 +213,7 @@ impl Link {
             cannot_wait: false,
             visitors: 0,
             restored: false,
+            queue_due: false,
             marked: false,
             has_library: false,
             labelled: false,

@@ -141,7 +141,8 @@ impl Relay {
         let link = &mut self.links[own];
         let half_restored = link.restored && !link.is_ready();
         let busy = link.hang_up || link.frame.is_some() || link.paused_at.is_some();
-        (link.role, link.restored, link.labelled) = (Role::Spare, false, false);
+        link.role = Role::Spare;
+        (link.restored, link.queue_due, link.labelled) = (false, false, false);
         if link.marked || half_restored || busy || sought {
             self.lose_link(own, Loss::Dropped);
         } else if link.is_ready() {

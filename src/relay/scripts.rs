@@ -3,8 +3,8 @@
 //! Redis does not replicate its script cache, and a client whose connection stays open never
 //! learns that it should send the bodies again.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::hash::BuildHasher;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::client::Stall;
@@ -23,9 +23,11 @@ const MOST_SCRIPTS: usize = 10_000;
 /// The scripts that the listener's clients have sent, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct Library {
-    /// Those that came with EVAL go first when room is needed, then those from SCRIPT LOAD.
+    /// When room is needed, those that nobody has loaded or run by digest go first.
     scripts: [VecDeque<Script>; 2],
     hashes: HashSet<u64>,
+    /// For each digest, whether a client has run it by that.
+    digests: HashMap<u64, bool>,
     bytes: usize,
     /// The latest credentials of each user that has sent one.
     logins: BTreeMap<Vec<u8>, Login>,
@@ -36,6 +38,8 @@ pub(super) struct Library {
 #[derive(Debug)]
 struct Script {
     hash: u64,
+    /// A hash of its SHA-1 in hex.
+    digest: u64,
     user: Vec<u8>,
     body: Vec<u8>,
 }
@@ -66,12 +70,19 @@ impl Library {
             .any(|word| word.eq_ignore_ascii_case(b"publish"));
         self.logins.insert(script.user.clone(), login.clone());
         self.bytes += script.body.len();
+        self.digests.entry(script.digest).or_default();
         self.scripts[usize::from(loaded)].push_back(script);
         let mut dropped = 0;
         while self.bytes > limit || self.hashes.len() > MOST_SCRIPTS {
-            let Some(oldest) = self.scripts.iter_mut().find_map(VecDeque::pop_front) else {
-                break;
+            let oldest = match self.scripts[0].pop_front() {
+                Some(script) if self.digests.get(&script.digest) == Some(&true) => {
+                    self.scripts[1].push_back(script);
+                    continue;
+                }
+                oldest => oldest.or_else(|| self.scripts[1].pop_front()),
             };
+            let Some(oldest) = oldest else { break };
+            self.digests.remove(&oldest.digest);
             self.hashes.remove(&oldest.hash);
             self.bytes -= oldest.body.len();
             dropped += 1;
@@ -87,24 +98,40 @@ impl Relay {
         }
         let client = &self.clients[id];
         let login = &self.profiles[client.profile].profile.login;
+        let forgotten = self.common.scripts_forgotten.load(Relaxed);
+        if std::mem::replace(&mut self.scripts.forgotten, forgotten) != forgotten
+            || self.scripts.seen.len() > 4 * MOST_SCRIPTS
+        {
+            self.scripts.seen.clear();
+        }
         for request in Request::each(&client.inbox[..job.length]) {
             let (body, loaded) = match request.command().class() {
                 Class::Script { body: true, .. } => (request.argument(1), false),
                 Class::ScriptLoad => (request.argument(2), true),
+                Class::Script { body: false, .. } => {
+                    let digest = hash(request.argument(1).unwrap_or_default());
+                    if self.scripts.seen.insert(digest) {
+                        self.common
+                            .scripts()
+                            .digests
+                            .entry(digest)
+                            .and_modify(|run| *run = true);
+                    }
+                    continue;
+                }
                 _ => continue,
             };
             let limit = self.policy.limits.scripts;
             let Some(body) = body.filter(|body| body.len() <= limit) else {
                 continue;
             };
-            let forgotten = self.common.scripts_forgotten.load(Relaxed);
-            if std::mem::replace(&mut self.scripts.forgotten, forgotten) != forgotten {
-                self.scripts.seen.clear();
-            }
-            let hash = foldhash::quality::FixedState::default().hash_one((login.user(), body));
-            if self.scripts.seen.insert(hash) {
+            let key = hash((login.user(), body));
+            if self.scripts.seen.insert(key) {
+                let digest = hash(sha1_smol::Sha1::from(body).digest().to_string().as_bytes());
+                self.scripts.seen.remove(&digest);
                 let script = Script {
-                    hash,
+                    hash: key,
+                    digest,
                     user: login.user().to_vec(),
                     body: body.to_vec(),
                 };
@@ -192,4 +219,9 @@ impl Relay {
         }
         Ok(())
     }
+}
+
+/// The same on every worker.
+fn hash(value: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(value)
 }

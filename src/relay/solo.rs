@@ -26,7 +26,11 @@ impl Relay {
         if self.refuse_unguarded(id, link, job)? {
             return Ok(());
         }
-        let transaction = self.clients[id].session().transaction.as_ref();
+        let client = &mut self.clients[id];
+        // Inside MULTI nothing can be sent ahead of a WAIT to make it cover writes on another link.
+        client.unvouched |=
+            job.class() == Class::Wait && ![0, self.links[link].serial].contains(&client.wrote_on);
+        let transaction = client.session().transaction.as_ref();
         match class {
             Class::Tunnel if !stranger => return self.open_tunnel(id, link),
             Class::Exec if transaction.is_some_and(|open| open.tunnel) => {

@@ -6,6 +6,8 @@
 use super::{inline, integer, length_line, write};
 use crate::command::Command;
 
+/// What [`normalise`] makes of a request without arguments, which gets no reply.
+pub const EMPTY: &[u8] = b"*0\r\n";
 /// Redis's limit on an inline request and on a header line.
 const LONGEST_LINE: usize = 64 * 1024;
 /// Redis's default `proto-max-bulk-len`.
@@ -225,9 +227,7 @@ pub fn normalise(mut bytes: &[u8], out: &mut Vec<u8>) {
             }
             Ok(Found::Irregular(length)) => {
                 let arguments = irregular_arguments(&bytes[..length]).unwrap_or_default();
-                if !arguments.is_empty() {
-                    write::request_into(out, &arguments);
-                }
+                write::request_into(out, &arguments);
                 length
             }
             Ok(Found::Partial) | Err(_) => return out.extend_from_slice(bytes),
@@ -338,7 +338,7 @@ mod tests {
         );
         assert_eq!(
             out,
-            b"*2\r\n$3\r\nget\r\n$3\r\na b\r\n*1\r\n$4\r\nPING\r\n*1\r\n$4"
+            b"*0\r\n*0\r\n*0\r\n*2\r\n$3\r\nget\r\n$3\r\na b\r\n*1\r\n$4\r\nPING\r\n*1\r\n$4"
         );
     }
 
