@@ -20,6 +20,7 @@ const CLIENTS: u64 = 6;
 const USUAL_SEEDS: Range<u64> = 0..25;
 /// Shrinking tries many conversations, and some of them may hang.
 const SHRINK_TIMEOUT: Duration = Duration::from_secs(1);
+const STILL_OPEN: &str = "(still open)";
 
 #[test]
 fn one_worker_answers_like_redis() {
@@ -126,7 +127,7 @@ fn talk(endpoint: &Endpoint, pieces: &[Vec<u8>], timeout: Duration) -> String {
         });
         let end = socket.read_to_end(&mut transcript);
         if end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-            transcript.extend(b"(still open)");
+            transcript.extend(STILL_OPEN.bytes());
         }
     });
     without_ids(&transcript.escape_ascii().to_string())
@@ -164,7 +165,8 @@ fn shrink(server: &Server, proxy: &Endpoint, mut requests: Vec<Request>) -> Stri
                     wipe(server);
                     talk(endpoint, pieces, SHRINK_TIMEOUT)
                 });
-                (direct != proxied).then(|| contrast(&direct, &proxied))
+                (direct != proxied && !direct.ends_with(STILL_OPEN))
+                    .then(|| contrast(&direct, &proxied))
             })
     };
     let Some(mut difference) = differs(&requests) else {

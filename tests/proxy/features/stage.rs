@@ -95,9 +95,8 @@ impl Stage {
 
     pub fn kill(&self, master: &Server) {
         master.kill();
-        wait_until("the proxy to miss its master", || {
-            self.proxy.get("/readyz").status != 200
-        });
+        self.proxy
+            .wait_metric(r#"masterline_route_state{state="no_master"}"#, 1.0);
     }
 
     /// Lets Sentinel replace `old`, and returns the new master once the proxy serves it.
