@@ -122,7 +122,11 @@ pub fn explain(error: &io::Error) -> String {
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
+    let provider = aws_lc_rs::default_provider();
+    // The first draw gathers entropy for up to 100 ms, which no handshake should wait for.
+    // A handshake reports a generator that fails.
+    let _ = provider.secure_random.fill(&mut [0]);
+    Arc::new(provider)
 }
 
 fn with_identity<T>(

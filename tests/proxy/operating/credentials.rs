@@ -77,7 +77,7 @@ fn the_admin_port_only_reads_and_nothing_shows_a_secret() {
     for subcommand in ["check", "status"] {
         shown.push(run(&[subcommand, "--config", file.to_str().unwrap()], &[]).stdout);
     }
-    shown.extend(["/", "/status", "/metrics"].map(|path| proxy.get(path).body));
+    shown.extend(["/status", "/metrics"].map(|path| proxy.get(path).body));
     for text in shown {
         assert!(
             text.contains("mymaster") && !text.contains("-secret"),

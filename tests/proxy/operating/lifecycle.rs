@@ -4,10 +4,11 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use testkit::{
-    Client, Deployment, Endpoint, PATIENCE, Place, Port, Proxy, ProxyBuilder, Signal, scratch_dir,
-    wait_until,
+    Client, Deployment, Endpoint, Load, PATIENCE, Place, Port, Proxy, ProxyBuilder, Signal,
+    scratch_dir, wait_until,
 };
 
 use super::{ADMIN, route};
@@ -73,6 +74,28 @@ fn the_deadline_or_a_second_signal_ends_a_drain_that_is_stuck() {
 }
 
 #[test]
+fn a_stop_under_load_answers_every_write_that_ran_and_does_not_wait_for_the_deadline() {
+    let redis = Deployment::single();
+    let route = route(&redis, "$LISTEN");
+    let config = format!("drain_timeout = '1h'\nthreads = 2\n{ADMIN}{route}");
+    let proxy = proxy_for(&redis).config(&config).start();
+    let load = Load::builder(proxy.endpoint())
+        .readers(0)
+        .pipeline(16)
+        .pace(Duration::ZERO)
+        .start();
+    let key = load.key();
+    proxy.signal(Signal::TERM);
+    assert!(proxy.wait_exit().success());
+    let report = load.finish(&mut redis.node(0).client());
+    assert_eq!(
+        redis.node(0).run(&format!("LLEN {key}")),
+        report.acknowledged as i64,
+        "{report}"
+    );
+}
+
+#[test]
 fn a_busy_address_is_an_error_without_takeover() {
     let (redis, port, dir) = (Deployment::single(), Port::reserve(), scratch_dir());
     for listen in [port.address(), format!("unix:{}/s", dir.path().display())] {
@@ -92,7 +115,7 @@ fn take_over(redis: &Deployment, listen: &str, endpoint: &Endpoint) {
     let (done, answered) = (AtomicBool::new(false), AtomicUsize::new(0));
     let connect = || {
         // Bounded, so that a failure of the main thread cannot leave this one running for ever.
-        let start = std::time::Instant::now();
+        let start = Instant::now();
         while !done.load(Relaxed) && start.elapsed() < 2 * PATIENCE {
             let mut client = endpoint.connect();
             assert_eq!(client.run("INCR n").error_code(), None);

@@ -66,16 +66,16 @@ fn spoil(redis: &Deployment, [spoilt, sound]: [&str; 2], address: &str) {
             right.replace(&identity, &presenting(&stranger.issue_local())),
             "does not trust",
         ),
-        (right.replace(&tls(spoilt), ""), "TLS"),
+        (right.replace(&tls(spoilt), ""), "wants TLS"),
         (right.replace("'right'", "'wrong'"), "password is wrong"),
         (right.replace("'proxy'", "'weak'"), "NOPERM"),
     ];
     let cases = cases.map(|(keys, cause)| {
         let keys = format!("lend_certificate = true\n{}{keys}", leg(sound));
-        (
-            proxy_for(redis).route(&keys).spawn(),
-            vec![cause.into(), address.into()],
-        )
+        let proxy = proxy_for(redis).route(&keys).spawn();
+        // One at a time, so that their start-up does not starve each other into timeouts.
+        proxy.wait_log(cause);
+        (proxy, vec![cause.into(), address.into()])
     });
     assert_one_message_each(&cases);
 }

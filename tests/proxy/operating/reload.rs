@@ -130,7 +130,7 @@ fn routes_come_move_and_go_while_another_keeps_its_clients() {
     reload(&proxy, &format!("{base}hold_timeout = '7s'"));
     client.assert_closed();
     assert!(!is_listening(&second));
-    assert!(!proxy.get("/metrics").body.contains("\"other\""));
+    assert!(!proxy.get("/metrics").body.contains("route=\"other\""));
     wait_until("the proxy to leave the other sentinel", || {
         other.sentinel(0).info("connected_clients").unwrap() == "1"
     });
