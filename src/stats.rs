@@ -67,6 +67,8 @@ pub enum CloseReason {
     ReplayRefused,
     /// It had state that cannot be carried to another link.
     StateLost,
+    /// Several links in a row broke on its request.
+    BreaksLinks,
     ClientLimit,
     RequestLimit,
     HeldLimit,

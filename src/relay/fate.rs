@@ -238,7 +238,7 @@ impl Relay {
         let client = &mut self.clients[id];
         client.breaks += u8::from(loss == Loss::Broken && resent > 0 && !reissued);
         if client.breaks >= MOST_BREAKS {
-            self.close(id, CloseReason::StateLost);
+            self.close(id, CloseReason::BreaksLinks);
         }
     }
 
