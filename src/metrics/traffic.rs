@@ -137,11 +137,7 @@ impl Totals {
     fn export_requests(&self, out: &mut Scope) {
         for (label, totals) in LABELS.iter().zip(&self.commands) {
             let mut out = out.with("command", label);
-            out.counter(
-                "requests_total",
-                "Requests taken from clients.",
-                totals.requests,
-            );
+            out.counter("requests_total", "Requests answered.", totals.requests);
             out.counter(
                 "request_errors_total",
                 "Error replies, Redis's and Masterline's own.",

@@ -234,7 +234,7 @@ function verdictPill(verdict) {
     case "at_most":
       return el("span", "pill verdict bad", `At most ${plural(verdict.bytes, "byte")} lost`);
     case "unknown":
-      return el("span", "pill verdict warn", "Unknown whether writes were lost");
+      return el("span", "pill verdict warn", "Verdict on loss: unknown");
     default:
       return el("span", "pill plain", "Same master");
   }

@@ -50,8 +50,8 @@ fn a_proxy_that_drains_is_alive_and_nothing_more() {
     let mut client = proxy.client();
     assert_eq!(client.run("PING"), "PONG");
     redis.node(0).freeze();
-    client.send(["SET", "k", "v"]);
-    proxy.wait_metric(r#"masterline_requests_total{command="set"}"#, 1.0);
+    client.send(["SET", "k", &"v".repeat(1000)]);
+    proxy.wait_metric("masterline_received_bytes_total", 1000.0);
     proxy.signal(Signal::TERM);
     wait_until("/readyz to fail", || proxy.get("/readyz").status == 503);
     assert_eq!(proxy.get("/masterz").body, "draining\n");

@@ -59,6 +59,76 @@ fn traffic_is_counted_exactly_over_all_workers() {
 }
 
 #[test]
+fn every_kind_of_request_counts_once() {
+    let redis = Deployment::single();
+    let proxy = proxy_for(&redis).start();
+    let requests = [
+        "HELLO 2",
+        "SELECT 1",
+        "CLIENT SETNAME a",
+        "WATCH k",
+        "MULTI",
+        "INCR k",
+        "EXEC",
+        "BLPOP l 0.01",
+        "WAIT 0 1",
+        "EVAL return 0",
+        "PUBLISH c m",
+        "AUTH nobody x",
+        "SUBSCRIBE c",
+        "PING",
+    ];
+    let mut client = proxy.client();
+    for request in requests {
+        client.run(request);
+    }
+    drop(client);
+    wait_value(&proxy, "clients_closed_total", 1);
+    let miscounted: Vec<_> = requests
+        .iter()
+        .filter_map(|request| {
+            let name = request.split(' ').next()?.to_lowercase();
+            let count =
+                |metric| proxy.metric(&format!("masterline_{metric}{{command=\"{name}\"}}"));
+            let counts = [count("requests_total"), count("request_errors_total")];
+            (counts != [1.0, f64::from(name == "auth")]).then_some((request, counts))
+        })
+        .collect();
+    assert_eq!(miscounted, []);
+    wait_value(&proxy, "requests_total", requests.len());
+}
+
+#[test]
+fn held_requests_and_the_proxys_own_errors_are_counted() {
+    let redis = Deployment::single();
+    let proxy = proxy_for(&redis).route("hold_timeout = '3s'").start();
+    let (mut sent, mut unsent) = (proxy.client(), proxy.client());
+    assert_eq!([sent.run("PING"), unsent.run("PING")], ["PONG", "PONG"]);
+    assert_eq!(redis.node(0).run("CLIENT PAUSE 60000"), "OK");
+    sent.send(["SET", "k", &"v".repeat(1000)]);
+    proxy.wait_metric("masterline_received_bytes_total", 1000.0);
+    redis.node(0).kill();
+    sent.read().assert_error("INDOUBT");
+    unsent.send(["INCR", "n"]);
+    proxy.wait_metric("masterline_held_clients", 1.0);
+    assert!(unsent.read().error_code().is_some());
+    for selector in [
+        r#"request_errors_total{command="set"}"#,
+        r#"request_errors_total{command="incr"}"#,
+        r#"requests_total{command="set"}"#,
+        r#"requests_total{command="incr"}"#,
+        r#"disrupted_requests_total{fate="in_doubt"}"#,
+        r#"disrupted_requests_total{fate="held"}"#,
+        r#"disrupted_requests_total{fate="expired"}"#,
+    ] {
+        wait_value(&proxy, selector, 1);
+    }
+    wait_value(&proxy, "held_clients", 0);
+    wait_value(&proxy, "held_bytes", 0);
+    proxy.wait_metric("masterline_hold_seconds_total", 2.0);
+}
+
+#[test]
 fn latency_is_that_of_the_command_and_leaves_out_blocking() {
     let redis = Deployment::single();
     let proxy = proxy_for(&redis).start();
