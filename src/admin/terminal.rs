@@ -103,7 +103,11 @@ fn write_nodes(f: &mut Formatter<'_>, status: &RouteStatus) -> fmt::Result {
 }
 
 fn describe_replica(replica: &Replica) -> String {
-    let health = if replica.healthy { "healthy" } else { "DOWN" };
+    let health = if replica.healthy {
+        "healthy"
+    } else {
+        "NOT REPLICATING"
+    };
     let lag = match replica.lag_bytes {
         Some(bytes) => format!("{bytes} bytes behind"),
         None => "lag unknown".into(),
