@@ -14,10 +14,7 @@ mod protocol;
 
 use testkit::{Deployment, Proxy, ProxyBuilder};
 
-const BINARY: &str = match option_env!("CARGO_BIN_EXE_masterline") {
-    Some(path) => path,
-    None => "masterline",
-};
+const BINARY: &str = env!("CARGO_BIN_EXE_masterline");
 
 /// A proxy that is told of the deployment's first sentinel only.
 fn proxy_for(deployment: &Deployment) -> ProxyBuilder {
