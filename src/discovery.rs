@@ -230,19 +230,7 @@ impl Discovery {
         self.nodes.contains_key(address)
     }
 
-    /// Whether these settings name another master, so that all sentinels must be met afresh.
-    pub fn is_renamed_by(&self, settings: &Settings) -> bool {
-        settings.name.is_some() && settings.name != self.name
-    }
-
     fn handle_settings(&mut self, settings: Settings, now: Instant) {
-        if self.is_renamed_by(&settings) {
-            // Another master's epochs and sentinels say nothing about this one.
-            self.name = settings.name.clone();
-            self.panel = Panel::default();
-            self.election = Election::default();
-            self.replicas.clear();
-        }
         self.panel.seed(&settings.seeds, now);
         self.settings = settings;
         self.handle_suspicion(now);

@@ -78,7 +78,9 @@ impl Follower {
         self.status.clone()
     }
 
-    /// Applies new settings and keeps the topology. Query connections are opened again, so that a
+    /// Applies new settings for the same master, and keeps the topology.
+    ///
+    /// Query connections are opened again, so that a
     /// wrong credential or certificate shows now and not in the next failover.
     pub fn reload(&self, route: &Route) {
         for (access, leg) in [

@@ -10,7 +10,6 @@ use crate::address::Address;
 use crate::status::Replica;
 
 const PATIENCE: Duration = Duration::from_secs(1);
-const MAX_REPLICAS: usize = 128;
 
 impl Discovery {
     pub(super) fn update_replicas(&mut self, now: Instant) {
@@ -39,7 +38,7 @@ impl Discovery {
         // A sentinel that was reset, or has just switched, lists none for a while.
         let longest = rosters().map(|r| &r.replicas).max_by_key(|list| list.len());
         if let Some(listed) = longest.filter(|listed| !listed.is_empty() || acknowledging == 0) {
-            self.replicas = listed.iter().take(MAX_REPLICAS).cloned().collect();
+            self.replicas.clone_from(listed);
             self.replicas.sort_by(|a, b| a.address.cmp(&b.address));
         }
         self.replicas.retain(|replica| replica.address != *master);

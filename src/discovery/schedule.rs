@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::gate::{Obstacle, STUCK_AFTER};
 use super::input::Hearing;
+use super::node::Node;
 use super::{Action, Discovery};
 use crate::address::Address;
 
@@ -100,8 +101,11 @@ impl Discovery {
         }
         if let Some(tenure) = &self.tenure {
             let node = self.nodes.get(&tenure.master.address);
-            let answers = node.is_some_and(|node| node.problem.is_none());
-            let sampling = answers && self.obstacle == Some(Obstacle::Failover);
+            let probe = node
+                .filter(|node| node.problem.is_none())
+                .and_then(Node::probe);
+            let has_offsets = probe.is_some_and(|probe| probe.lineage.is_some());
+            let sampling = has_offsets && self.obstacle == Some(Obstacle::Failover);
             let recent = (self.panel.attempts()).any(|attempt| now - attempt.since < URGENT_FOR);
             let interval = if sampling && recent {
                 SAMPLE

@@ -56,18 +56,13 @@ impl Driver {
         loop {
             self.step(&mut peers);
             let input = tokio::select! {
-                Some(input) = inputs.recv() => Some(input),
-                signal = self.publisher.signal() => Some(Input::Signal(signal)),
-                Ok(()) = self.settings.changed() => {
-                    // A new name starts discovery afresh, and it must hear of the subscriptions.
-                    let settings = self.settings.borrow().clone();
-                    if self.discovery.is_renamed_by(&settings) {
-                        peers.sentinels.clear();
-                    }
-                    Some(Input::Settings(settings))
-                }
-                () = sleep_until(self.discovery.deadline().into()) => None,
-            };
+                            Some(input) = inputs.recv() => Some(input),
+                            signal = self.publisher.signal() => Some(Input::Signal(signal)),
+                            Ok(()) = self.settings.changed() => {
+            Some(Input::Settings(self.settings.borrow().clone()))
+                            }
+                            () = sleep_until(self.discovery.deadline().into()) => None,
+                        };
             let waiting = std::iter::from_fn(|| inputs.try_recv().ok());
             for input in input.into_iter().chain(waiting.take(MAX_INPUTS)) {
                 self.discovery.handle(input, Instant::now());

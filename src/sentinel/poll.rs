@@ -8,6 +8,8 @@ use crate::discovery::{Cause, Claim, Link, Listed, Problem, Progress, Report, Ro
 
 /// Sentinel accepts any number of milliseconds, and an `Instant` does not.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The most peers, and the most replicas, that are taken from one sentinel.
+const MAX_LISTED: usize = 64;
 const NAMES_SHOWN: usize = 8;
 
 /// `None` asks for the only master that the sentinel monitors.
@@ -83,7 +85,6 @@ async fn roster(connection: &mut Connection, name: &str) -> Result<Roster, Query
     let lacks = refusals.find(|refusal| refusal.code() == "NOPERM");
     let lacks = lacks.map(|refusal| Failure::from(refusal.clone()).into_problem());
     let [id, peers, replicas] = replies;
-    let records = |reply: Result<Reply, Refusal>| reply.into_iter().flat_map(Reply::records);
     Ok(Roster {
         run_id: id.ok().and_then(|id| id.text()),
         peers: records(peers)
@@ -98,6 +99,13 @@ async fn roster(connection: &mut Connection, name: &str) -> Result<Roster, Query
         replicas: records(replicas).filter_map(|r| listed(&r)).collect(),
         lacks,
     })
+}
+
+/// Sentinel never forgets the dead, so they are the ones left out of a list that is too long.
+fn records(reply: Result<Reply, Refusal>) -> impl Iterator<Item = Fields> {
+    let mut records: Vec<_> = reply.into_iter().flat_map(Reply::records).collect();
+    records.sort_by_key(|record| record.has_flag("s_down"));
+    records.into_iter().take(MAX_LISTED)
 }
 
 fn listed(replica: &Fields) -> Option<Listed> {
