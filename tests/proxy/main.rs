@@ -2,8 +2,10 @@
 
 mod credentials;
 mod differential;
+mod discovery;
 mod drills;
 mod fate;
+mod faults;
 mod features;
 mod identity;
 mod links;
