@@ -140,8 +140,15 @@ impl Journal {
         incident
     }
 
-    /// `probe` is the new master's confirmation.
-    pub fn hand_over(&mut self, former: Tenure, heir: &Tenure, probe: &Probe, now: Instant) {
+    /// `heir` was seen to be elected at `elected`, and confirmed that with `probe`.
+    pub fn hand_over(
+        &mut self,
+        former: Tenure,
+        heir: &Tenure,
+        elected: Instant,
+        probe: &Probe,
+        now: Instant,
+    ) {
         let episode = self.episode.take().unwrap_or(Episode::new(now));
         let unplanned = match episode.attempt {
             Some(_) => episode.master_failed,
@@ -154,6 +161,7 @@ impl Journal {
             false => Kind::Planned,
         };
         self.troubled = None;
+        self.timeline.switch_polled = Some(elected);
         self.handovers.push(Handover {
             kind,
             former,

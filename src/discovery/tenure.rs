@@ -83,7 +83,8 @@ impl Discovery {
                 if former.master.address != *address {
                     self.sentry.promote();
                 }
-                self.journal.hand_over(former, &tenure, probe, now.instant);
+                self.journal
+                    .hand_over(former, &tenure, elected.since, probe, now.instant);
             }
             None => {
                 let text = format!("serving master {address} at epoch {epoch}");

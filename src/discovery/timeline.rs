@@ -14,6 +14,8 @@ const LEAD: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timeline {
     entries: VecDeque<Entry>,
+    /// When a poll showed the switch, which can be before any event does.
+    pub switch_polled: Option<Instant>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +67,7 @@ impl Timeline {
         let tried = times(Channel::TryFailover).next_back().filter(|_| planned);
         let elected = times(Channel::ElectedLeader).next_back();
         let promoted = times(Channel::PromotedReplica).next_back();
-        let switched = times(Channel::SwitchMaster).next();
+        let switched = times(Channel::SwitchMaster).chain(self.switch_polled).min();
         [
             (Phase::Detection, Some(start), down),
             (Phase::Agreement, down, agreed),

@@ -60,7 +60,7 @@ pub enum Phase {
     Election,
     /// To `+promoted-slave`.
     Promotion,
-    /// To the first `+switch-master`.
+    /// To the first `+switch-master`, or the first poll that shows the switch.
     Announcement,
     /// Until writes flow again.
     Swap,

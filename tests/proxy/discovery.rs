@@ -1,5 +1,7 @@
 //! Finding the sentinels and the master, whatever state they start in.
 
+use std::fs;
+
 use testkit::{Deployment, DeploymentBuilder, PATIENCE, Proxy, wait_for, wait_until};
 
 use crate::faults::Drill;
@@ -64,14 +66,16 @@ fn a_hung_seed_delays_nothing() {
 
 #[test]
 fn a_stale_seed_does_not_lead_to_the_old_master() {
-    let redis = Deployment::builder().down_after(PATIENCE).start();
+    let deployment = Deployment::builder().user("deaf", "pw", "allchannels +@all -subscribe");
+    let redis = deployment.down_after(PATIENCE).start();
     let (stale, old) = (redis.sentinel(0), redis.master());
     // It hears no hellos: neither through the nodes, nor from its peers.
+    stale.kill();
+    let file = stale.dir().join("server.conf");
+    let login = "sentinel auth-user mymaster deaf\nsentinel auth-pass mymaster pw\n";
+    fs::write(&file, fs::read_to_string(&file).unwrap() + login).unwrap();
+    stale.restart();
     assert_eq!(stale.run("ACL SETUSER default -publish"), "OK");
-    for node in redis.nodes() {
-        assert_eq!(node.run("ACL SETUSER default -subscribe"), "OK");
-        node.run("CLIENT KILL TYPE pubsub");
-    }
     redis.begin_failover(1);
     let new = wait_for("a peer to switch", || {
         redis

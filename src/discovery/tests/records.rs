@@ -70,7 +70,7 @@ fn phases_that_were_not_heard_are_absent() {
     crash(&mut world, 0);
     world.failover(1, 1);
     assert_eq!(world.kinds(), [Kind::Unplanned]);
-    assert_eq!(world.incidents[0].phases, []);
+    assert_eq!(phases(&world.incidents[0]), [(Phase::Swap, 0)]);
 }
 
 #[test]

@@ -54,14 +54,20 @@ fn a_loading_master_is_a_pause() {
 }
 
 #[test]
-fn a_busy_master_is_a_pause_that_script_kill_ends() {
+fn a_busy_master_refuses_as_it_would_directly_and_script_kill_gets_through() {
     let drill = Drill::on(never_down().node_config("lua-time-limit 100"), "");
     let mut runaway = drill.redis.node(0).client();
     runaway.send(["EVAL", "while true do end", "0"]);
     drill.proxy.wait_log("is busy");
     assert_eq!(drill.proxy.client().run("SCRIPT KILL"), "OK");
     runaway.read().assert_error("ERR");
-    drill.finish().assert_flawless();
+    let report = drill.finish();
+    report.assert_consistent();
+    let mut codes = report.write_errors.keys().chain(report.read_errors.keys());
+    assert!(
+        report.lost == 0 && codes.all(|code| code == "BUSY"),
+        "{report}"
+    );
 }
 
 #[test]

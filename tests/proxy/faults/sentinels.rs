@@ -114,7 +114,7 @@ fn an_acl_forbids_the_events() {
     drill.redis.failover(2);
     let incident = drill.incident(1);
     assert_eq!(incident["kind"], "planned");
-    assert_eq!(incident["phases"], serde_json::json!([]));
+    assert_eq!(incident["phases"][0]["phase"], "swap");
     assert_eq!(drill.proxy.log().matches("forbids its events").count(), 1);
     drill.finish().assert_flawless();
 }
