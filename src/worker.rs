@@ -3,6 +3,7 @@
 mod accept;
 mod port;
 mod socket;
+mod spin;
 mod transfer;
 mod wake;
 

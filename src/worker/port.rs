@@ -17,6 +17,7 @@ use tokio::time::{Sleep, sleep_until};
 
 use super::accept::{Doorway, within_descriptors};
 use super::socket::{Socket, Sockets};
+use super::spin::{Spin, has_cpu_quota};
 use super::wake::{ReadyList, Token};
 use super::{Message, Share, broadcast};
 use crate::metrics::Meter;
@@ -46,6 +47,9 @@ pub(super) struct Port {
     feed: Feed,
     meter: Meter,
     tokens: Vec<Token>,
+    /// Bytes read in this turn.
+    pub bytes_read: usize,
+    spin: Spin,
     timer: Pin<Box<Sleep>>,
     drain_until: Option<Instant>,
     warned: Vec<(String, Instant)>,
@@ -89,6 +93,8 @@ impl Port {
             feed: share.feed.clone(),
             meter: share.meter,
             tokens: Vec::new(),
+            bytes_read: 0,
+            spin: Spin::new(!has_cpu_quota(), now),
             timer: Box::pin(sleep_until(now.into())),
             drain_until: None,
             warned: Vec::new(),
@@ -106,12 +112,14 @@ impl Port {
 
     /// Reads the clock and the topology. The thread may have been stopped for any length of time.
     #[inline]
-    pub fn sync(&mut self) {
-        self.relay.set_now(Instant::now());
+    pub fn sync(&mut self) -> Instant {
+        let now = Instant::now();
+        self.relay.set_now(now);
         let topology = self.feed.topology();
         if !Arc::ptr_eq(&topology, self.relay.topology()) {
             self.relay.set_topology(topology);
         }
+        now
     }
 
     pub fn start(&mut self, errand: impl Future<Output = Errand> + 'static) {
@@ -129,18 +137,22 @@ impl Port {
 
     /// `Ready(true)` asks for another turn at once, and `Ready(false)` ends the task.
     fn turn(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        self.sync();
+        let now = self.sync();
         self.run_errands(cx);
         let mut tokens = std::mem::take(&mut self.tokens);
         tokens.append(&mut self.again);
         self.ready.take(&mut tokens, cx.waker());
-        for token in tokens.drain(..) {
+        for &token in &tokens {
             match token {
                 Token::Client(id) => self.serve_client(id),
                 Token::Link(id) => self.serve_link(id),
                 Token::Listener => self.accept(),
             }
         }
+        let spin = self
+            .spin
+            .after(&tokens, std::mem::take(&mut self.bytes_read), now);
+        tokens.clear();
         self.tokens = tokens;
         self.carry_out(cx);
         if let Some(stats) = self.relay.poll_stats() {
@@ -148,9 +160,7 @@ impl Port {
         }
         let mut alarm = self.relay.alarm();
         if let Some(until) = self.drain_until {
-            if (self.relay.client_count() == 0 && self.doorway.is_empty())
-                || Instant::now() >= until
-            {
+            if (self.relay.client_count() == 0 && self.doorway.is_empty()) || now >= until {
                 return Poll::Ready(false);
             }
             alarm = alarm.min(until);
@@ -162,7 +172,7 @@ impl Port {
                 return Poll::Ready(true);
             }
         }
-        if self.again.is_empty() {
+        if self.again.is_empty() && !spin {
             Poll::Pending
         } else {
             Poll::Ready(true)

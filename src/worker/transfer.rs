@@ -40,6 +40,7 @@ impl Port {
             };
             self.relay.client_read(id, length);
             total += length;
+            self.bytes_read += length;
             match outcome {
                 Poll::Pending => break,
                 Poll::Ready(Ok(0)) => self.relay.client_ended(id),
@@ -143,6 +144,7 @@ impl Port {
             self.sync();
             self.relay.link_read(id, length);
             total += length;
+            self.bytes_read += length;
             match outcome {
                 Poll::Pending => return,
                 Poll::Ready(Ok(1..)) => {}
