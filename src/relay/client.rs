@@ -9,8 +9,8 @@ use super::refusal::Retraction;
 use super::{ClientId, Event, LinkId, Relay};
 use crate::buffer::Buffer;
 use crate::resp::request::Finder;
-use crate::session::Session;
 use crate::session::patience::Patience;
+use crate::session::{Replies, Session};
 use crate::stats::CloseReason;
 
 #[derive(Debug, Default)]
@@ -210,7 +210,7 @@ impl Relay {
 
     /// Closes a client with a last error, if that can follow what it has been sent.
     pub(super) fn refuse(&mut self, id: ClientId, reason: CloseReason, error: &[u8]) {
-        if self.may_answer(id).is_ok() {
+        if self.may_answer(id).is_ok() && self.clients[id].session().replies == Replies::On {
             self.tell(id, error);
         }
         self.close(id, reason);

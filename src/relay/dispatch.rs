@@ -290,6 +290,16 @@ impl Relay {
         if !self.clients[id].is_settled() {
             return Err(Stall::Reply);
         }
+        let client = &mut self.clients[id];
+        if let Some(own) = client.own.filter(|&own| self.links[own].tunnel) {
+            // Only Redis knows which replies must come before the error.
+            let all = client.inbox.len();
+            self.links[own]
+                .log
+                .take_from(&mut client.inbox, all, &mut self.pool);
+            client.ended = true;
+            return Err(Stall::Input);
+        }
         let reason = match error {
             ProtocolError::TooLarge(_) => CloseReason::RequestLimit,
             ProtocolError::UnauthenticatedCount | ProtocolError::UnauthenticatedLength => {

@@ -1,5 +1,6 @@
 //! Runs the real `masterline` binary against real Redis and Sentinel processes.
 
+mod command_table;
 mod credentials;
 mod differential;
 mod discovery;
