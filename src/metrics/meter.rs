@@ -16,8 +16,8 @@ pub enum Listener {
     ReadOnly,
 }
 
-/// Each worker keeps a clone of its own. The default reports to nobody.
-#[derive(Debug, Default)]
+/// Each worker keeps a clone of its own.
+#[derive(Debug)]
 pub struct Meter {
     totals: Arc<Mutex<Totals>>,
     /// This copy's part in the totals' gauges.
