@@ -179,17 +179,16 @@ fn a_held_write_is_dropped_when_its_client_leaves() {
 fn a_pipeline_is_not_continued_after_a_write_in_doubt() {
     let stage = Stage::new("");
     let mut client = stage.client();
-    // The blocking pop needs another link, which keeps the second half from leaving with the first.
-    let half = ["INCR n"; 1000];
-    stage.crash_with_in_flight(&mut client, &[&half[..], &["BLPOP jobs 1"], &half].concat());
+    // More than one client may have on a shared link, so that some are still unsent.
+    stage.crash_with_in_flight(&mut client, &["INCR n"; 2000]);
     let master = stage.recover();
 
-    let replies = client.read_many(2001);
+    let replies = client.read_many(2000);
     let sent = replies
         .iter()
         .take_while(|reply| reply.is_error("INDOUBT"))
         .count();
-    assert!(sent > 0, "{:?}", replies[0]);
+    assert!((1..replies.len()).contains(&sent), "{sent} were in doubt");
     replies[sent..]
         .iter()
         .for_each(|reply| reply.assert_error("NOMASTER"));

@@ -205,12 +205,13 @@ fn wait_counts_the_clients_own_write_and_stalls_nobody() {
 }
 
 #[test]
-fn an_idle_link_is_pinged_and_its_death_costs_no_write() {
+fn an_idle_link_is_probed_and_its_death_costs_no_write() {
     let (redis, proxy) = single();
     let mut monitor = Monitor::start(redis.master());
     let mut client = clients(&proxy, 1, &["PING"]);
     let link = wait_shared(&mut monitor, &mut client);
-    monitor.sender_of(&format!("{link}] \"ping\""));
+    // The client is idle, so the next command on its link is the proxy's.
+    monitor.sender_of(&format!("{link}]"));
 
     assert_eq!(redis.master().run(&format!("CLIENT KILL ADDR {link}")), 1);
     assert!(client[0].is_silent_for(STALL));

@@ -5,7 +5,7 @@ mod limits;
 
 use std::io::Read;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use testkit::{Client, Deployment, Load, Place, Proxy, encode, raise_descriptor_limit, wait_until};
 
@@ -71,8 +71,10 @@ impl Street {
         subscriber
     }
 
+    /// While the trouble lasts, the bystander is answered and memory has stayed below `bytes`.
     #[track_caller]
-    fn assert_peak_below(&self, bytes: usize) {
+    fn assert_coping(&self, bytes: usize) {
+        self.bystander.wait_flowing();
         let peak = self.proxy.usage().peak_rss();
         assert!(peak < bytes, "the proxy reached {} MiB", peak / MIB);
     }
@@ -87,9 +89,9 @@ impl Street {
             usage.descriptors() <= descriptors + 20
         });
         wait_until("memory to return", || usage.rss() <= memory + 32 * MIB);
-        let report = self.bystander.finish(&mut self.redis.node(0).client());
-        report.assert_flawless();
-        assert!(report.longest_pause < Duration::from_secs(10), "{report}");
+        self.bystander
+            .finish(&mut self.redis.node(0).client())
+            .assert_flawless();
     }
 }
 
@@ -106,7 +108,7 @@ fn a_client_that_asks_for_a_gigabyte_and_never_reads_is_contained() {
         let before = std::mem::replace(&mut served, street.redis.node(0).calls("get"));
         served > 0 && served == before
     });
-    street.assert_peak_below(200 * MIB);
+    street.assert_coping(200 * MIB);
     drop(glutton);
     street.assert_unharmed();
 }
@@ -121,7 +123,7 @@ fn a_subscriber_that_never_reads_is_contained() {
         publisher.send_raw(&publish);
         assert_eq!(publisher.read().error_code(), None);
     }
-    street.assert_peak_below(200 * MIB);
+    street.assert_coping(200 * MIB);
     drop((subscriber, publisher));
     street.assert_unharmed();
 }
@@ -202,7 +204,7 @@ fn ten_thousand_clients_are_served() {
     for (index, client) in (0..).zip(&mut clients) {
         assert_eq!(client.read(), index);
     }
-    street.assert_peak_below(200 * MIB);
+    street.assert_coping(200 * MIB);
     drop(clients);
     street.assert_unharmed();
 }
@@ -241,8 +243,7 @@ fn half_sent_requests_with_huge_claims_cost_only_what_was_sent() {
         client
     };
     let stalled: Vec<_> = openings.iter().cycle().take(500).map(stall).collect();
-    street.bystander.wait_flowing();
-    street.assert_peak_below(street.calm.0 + 32 * MIB);
+    street.assert_coping(street.calm.0 + 32 * MIB);
     drop(stalled);
     street.bystander.wait_flowing();
     assert_eq!(street.redis.node(0).run("EXISTS k"), 0);

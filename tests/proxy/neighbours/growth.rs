@@ -70,6 +70,6 @@ fn assert_linear(usual: usize, job: fn(&mut Client, usize) -> usize) {
         large < 30 * small + Duration::from_millis(500),
         "{small:?} grew to {large:?}"
     );
-    street.assert_peak_below(street.calm.0 + 32 * MIB + 4 * bytes);
+    street.assert_coping(street.calm.0 + 32 * MIB + 4 * bytes);
     street.assert_unharmed();
 }
