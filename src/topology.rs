@@ -25,6 +25,8 @@ pub struct Master {
     /// Rises by one whenever another process becomes the master: a failover, or a restart.
     /// Unlike Sentinel's epoch, it never goes back.
     pub tenure: u64,
+    /// The same in every proxy for one master process, and different for the next.
+    pub fingerprint: u64,
     /// Offsets prove that this node has every write that the master of the tenure before had
     /// answered by this time.
     pub survived_until: Option<Instant>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::gate::{Obstacle, STUCK_AFTER};
-use super::input::Hearing;
+use super::input::{Cause, Hearing, Problem};
 use super::node::Node;
 use super::{Action, Discovery};
 use crate::address::Address;
@@ -21,6 +21,8 @@ const PROBE_CLOSELY: Duration = Duration::from_millis(25);
 const SAMPLE: Duration = Duration::from_millis(5);
 /// A hold that lasts longer than this is watched at the pace of `POLL`.
 const URGENT_FOR: Duration = Duration::from_secs(5);
+/// Each try after a failed handshake or login costs the peer a new connection.
+const RETRY_MISCONFIGURED: Duration = Duration::from_secs(1);
 /// How often timeouts are checked while a question is unanswered.
 const TICK: Duration = Duration::from_millis(50);
 /// The least time between the rounds of questions that workers' suspicions cause.
@@ -53,6 +55,8 @@ impl Discovery {
         self.nodes.retain(|address, _| wanted.contains_key(address));
         for (address, interval) in wanted {
             let node = self.nodes.entry(address.clone()).or_default();
+            let lacks = node.probe().and_then(|probe| probe.lacks.as_ref());
+            let interval = slowed(interval, node.problem.as_ref().or(lacks));
             if node.start_probe(interval, now) {
                 self.actions.push_back(Action::Probe {
                     node: address,
@@ -65,6 +69,7 @@ impl Discovery {
             let deaf = witness.hearing != Hearing::Subscribed;
             let closely = witness.is_reachable() && (deaf || urgent);
             let interval = if closely { POLL_CLOSELY } else { POLL };
+            let interval = slowed(interval, witness.problem.as_ref());
             if witness.cadence.start(interval, now) {
                 self.actions.push_back(Action::Poll {
                     sentinel: address.clone(),
@@ -120,5 +125,12 @@ impl Discovery {
             want(&elected.claim.address, awaited);
         }
         wanted
+    }
+}
+
+fn slowed(interval: Duration, problem: Option<&Problem>) -> Duration {
+    match problem.map(|problem| problem.cause) {
+        Some(Cause::Tls | Cause::Password) => RETRY_MISCONFIGURED,
+        _ => interval,
     }
 }

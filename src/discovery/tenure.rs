@@ -3,7 +3,10 @@
 //! Workers drop their links when the tenure changes, so it changes only for another process: not
 //! for a new epoch, and not for another spelling of the same node's address.
 
+use std::hash::BuildHasher;
 use std::time::Instant;
+
+use foldhash::quality::FixedState;
 
 use super::history::History;
 use super::input::{Claim, Probe, Role};
@@ -69,6 +72,10 @@ impl Discovery {
             master: Master {
                 address: address.clone(),
                 tenure: former.as_ref().map_or(1, |former| former.master.tenure + 1),
+                fingerprint: match &probe.run_id {
+                    Some(run_id) => FixedState::default().hash_one(run_id),
+                    None => FixedState::default().hash_one((address, epoch)),
+                },
                 survived_until: (former.as_ref().zip(probe.lineage.as_ref()))
                     .and_then(|(former, heir)| former.history.survived_until(heir)),
             },

@@ -80,7 +80,8 @@ impl Line {
         // A process that is dying may still accept one connection.
         for _ in 0..2 {
             match self.put(question).await {
-                Err(Failure::Query(QueryError::Io(_) | QueryError::Closed)) => {}
+                Err(Failure::Query(QueryError::Closed)) => {}
+                Err(Failure::Query(QueryError::Io(io))) if io.kind() != ErrorKind::InvalidData => {}
                 result => return result,
             }
         }

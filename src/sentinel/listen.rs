@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use strum::IntoEnumIterator;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::query::{Access, Connection, QueryError, Reply};
 use crate::address::Address;
 use crate::discovery::{Channel, Hearing, Input};
 
-const RECONNECT_DELAY: Duration = Duration::from_millis(250);
+/// The least time from one connection's start to the next. Polling covers the gap.
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a subscription that an ACL forbids is tried again.
 const RETRY_FORBIDDEN: Duration = Duration::from_secs(10);
 /// Real payloads hold two host names and a master name.
@@ -27,9 +28,10 @@ impl Listener {
     /// Runs until it is dropped. Polling reports whatever keeps it from connecting.
     pub async fn run(self) {
         loop {
+            let started = Instant::now();
             if self.session().await.is_err() {
                 self.report(Hearing::Disconnected).await;
-                sleep(RECONNECT_DELAY).await;
+                sleep_until(started + RECONNECT_INTERVAL).await;
             }
         }
     }

@@ -215,7 +215,7 @@ impl Outcome {
             .lost_at
             .last()
             .map_or(Duration::ZERO, |at| *at - *cut);
-        println!("the last lost write was acknowledged {last:.0?} after the cut: {report}");
+        println!("the last lost write was acknowledged {last:.2?} after the cut: {report}");
         assert!(last <= limit);
     }
 

@@ -2,7 +2,7 @@
 
 use super::servers::{Health, Sentinel, sentinel_address};
 use super::world::World;
-use crate::discovery::Input;
+use crate::discovery::{Cause, Input};
 use crate::status::State;
 use crate::topology::Signal;
 
@@ -150,4 +150,26 @@ fn questions_are_few_when_idle_and_bounded_under_a_storm_of_suspicions() {
         world.run(1);
     }
     assert!(world.questions <= 6 * 52, "{}", world.questions);
+}
+
+#[test]
+fn a_node_that_fails_the_handshake_is_tried_once_a_second() {
+    let questions = |cause| {
+        let mut world = World::new(1, 1);
+        world.nodes[0].answer = Some(Err(cause));
+        world.run(9900);
+        world.questions
+    };
+    assert_eq!(questions(Cause::Gone) - questions(Cause::Tls), 50 - 10);
+}
+
+#[test]
+fn proxies_agree_on_a_masters_fingerprint_and_the_next_has_another() {
+    let fingerprint = |world: &World| world.topology.master.as_ref().unwrap().fingerprint;
+    let (mut early, mut late) = (World::serving(), after_a_failover());
+    let first = fingerprint(&early);
+    early.failover(0, 1);
+    late.run(1);
+    assert_eq!(fingerprint(&early), fingerprint(&late));
+    assert_ne!(fingerprint(&early), first);
 }
