@@ -13,6 +13,9 @@ use crate::session::patience::Patience;
 use crate::session::{Replies, Session};
 use crate::stats::CloseReason;
 
+const SMALL_REPLY: usize = 4096;
+const MOST_CREDIT: u32 = 896;
+
 #[derive(Debug, Default)]
 pub(super) struct Client {
     /// Requests that are not on a link, and the solo request if there is one.
@@ -25,6 +28,8 @@ pub(super) struct Client {
     pub link: LinkId,
     pub outstanding: u32,
     pub outstanding_bytes: usize,
+    /// How far its window on a shared link has grown.
+    pub credit: u32,
     /// Its private link.
     pub own: Option<LinkId>,
     /// The length of the solo request at the head of the inbox, from its sending to its end.
@@ -136,6 +141,17 @@ impl Client {
         if self.poisoned > 0 {
             self.poisoned += requests.len();
         }
+    }
+
+    /// Widens its window for small replies, and narrows it for large ones.
+    #[inline]
+    pub fn earn(&mut self, replies: u32, bytes: usize) {
+        let small = bytes < replies as usize * SMALL_REPLY;
+        self.credit = if small {
+            MOST_CREDIT.min(self.credit + replies)
+        } else {
+            0
+        };
     }
 
     /// It has had a reply, so whatever it waited for is over.

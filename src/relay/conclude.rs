@@ -115,7 +115,7 @@ impl Relay {
             }
             Class::Kill => return self.killed(id, request, answer),
             _ if !accepted => {}
-            Class::Scan { .. } => return self.tag_cursor(link, answer),
+            Class::Scan { .. } => return self.tag_cursor(link, request, answer),
             Class::Describe => return self.describe(id, link, command, answer),
             Class::Wait => return self.waited(id, command),
             Class::Reset => self.was_reset(id, link),

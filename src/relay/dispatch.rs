@@ -16,8 +16,9 @@ use crate::session::{Needs, Watch};
 use crate::stats::CloseReason;
 use crate::topology::Cost;
 
-/// How many requests one client may have on a shared link.
-const WINDOW: u32 = 1024;
+/// How many requests one client may have on a shared link, before it has earned more by getting
+/// small replies. Others may have to wait for all of their replies.
+const WINDOW: u32 = 128;
 /// How many bytes one client may have on a shared link, or unwritten on its own.
 const WINDOW_BYTES: usize = 1 << 20;
 const SAMPLE_EVERY: Duration = Duration::from_millis(1);
@@ -196,7 +197,7 @@ impl Relay {
         let (client, state) = (&self.clients[id], &self.links[link]);
         let (slots, bytes, longest) = match state.role {
             Role::Shared => (
-                WINDOW.saturating_sub(client.outstanding),
+                (WINDOW + client.credit).saturating_sub(client.outstanding),
                 client.outstanding_bytes,
                 BULK,
             ),

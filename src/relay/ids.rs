@@ -75,8 +75,8 @@ impl Relay {
         request: Request<'_>,
     ) -> Result<Option<Vec<u8>>, Stall> {
         let class = request.command().class();
-        if let Class::Scan { cursor } = class {
-            return Ok(self.untag_cursor(link, request, cursor.into()));
+        if let Class::Scan { .. } = class {
+            return Ok(self.untag_cursor(link, request));
         }
         if self.must_run_read_only(id, class) {
             return Ok(Some(
@@ -247,6 +247,14 @@ impl Relay {
                 id,
                 b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n$-1\r\n",
             );
+        }
+    }
+
+    /// Tells a link's node from the masters before it.
+    fn node_tag(&self, link: LinkId) -> u8 {
+        match self.link_profile(link).replica {
+            Some(_) => self.fingerprint(link) as u8,
+            None => self.tenure_number() as u8,
         }
     }
 

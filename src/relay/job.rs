@@ -95,7 +95,7 @@ impl Relay {
             Class::SetInfo => (Kind::Library, false),
             Class::Exec | Class::Discard => (Kind::Plain, false),
             Class::Unwatch if session.watch == Watch::None => (Kind::Plain, false),
-            Class::Scan { .. } if self.tags_cursors() => (Kind::Solo, false),
+            Class::Scan { .. } if self.tags_cursor(request) => (Kind::Solo, false),
             Class::Scan { .. } => (Kind::Plain, false),
             Class::ScriptFlush | Class::Reply => (Kind::Solo, false),
             Class::Unknown if session.pinned => (Kind::Plain, true),

@@ -96,6 +96,7 @@ impl Relay {
         client.outstanding -= count;
         client.outstanding_bytes -= length;
         client.outbox.take_from(input, end, &mut self.pool);
+        client.earn(count, end);
         client.answered();
         let idle = client.inbox.is_empty() && client.own.is_none() && !client.ended;
         if wrote {
@@ -295,6 +296,7 @@ impl Relay {
         let counts = self.clients[id].retraction.is_none();
         if counts {
             tally(&mut self.stats, entry, request, answer);
+            self.clients[id].earn(1, if streamed { LARGE } else { answer.len() });
             self.clients[id].answered();
             if entry.kind == Kind::Library && !reply::is_error(answer) {
                 self.set_library(id, link, request);
