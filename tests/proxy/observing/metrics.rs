@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use testkit::{Ca, Deployment, Proxy, Signal, encode, wait_until};
+use testkit::{Ca, Deployment, PATIENCE, Proxy, Signal, encode, server_version, wait_until};
 
 use crate::proxy_for;
 
@@ -104,7 +104,15 @@ fn held_requests_and_the_proxys_own_errors_are_counted() {
     let proxy = proxy_for(&redis).route("hold_timeout = '3s'").start();
     let (mut sent, mut unsent) = (proxy.client(), proxy.client());
     assert_eq!([sent.run("PING"), unsent.run("PING")], ["PONG", "PONG"]);
-    assert_eq!(redis.node(0).run("CLIENT PAUSE 60000"), "OK");
+    let only = if server_version().at_least(6, 2) {
+        " WRITE"
+    } else {
+        ""
+    };
+    assert_eq!(
+        redis.node(0).run(&format!("CLIENT PAUSE 60000{only}")),
+        "OK"
+    );
     sent.send(["SET", "k", &"v".repeat(1000)]);
     proxy.wait_metric("masterline_received_bytes_total", 1000.0);
     redis.node(0).kill();
@@ -184,7 +192,7 @@ fn the_process_is_measured_as_the_system_measures_it() {
 
 #[test]
 fn the_deployment_is_described() {
-    let redis = Deployment::start();
+    let redis = Deployment::builder().down_after(PATIENCE).start();
     assert_eq!(redis.node(2).run("CONFIG SET replica-priority 0"), "OK");
     let proxy = proxy_for(&redis).start();
     let at = |name, node: usize| format!(r#"{name}{{address="{}"}}"#, redis.node(node).address());
@@ -232,7 +240,10 @@ fn a_wrong_password_is_counted_and_having_none_is_not() {
 
 #[test]
 fn no_counter_appears_after_the_start_and_the_manual_lists_every_metric() {
-    let (redis, ca) = (Deployment::start(), Ca::generate());
+    let (redis, ca) = (
+        Deployment::builder().down_after(PATIENCE).start(),
+        Ca::generate(),
+    );
     let identity = ca.issue_local();
     let tls = format!(
         "tls = {{ cert = {:?}, key = {:?} }}",

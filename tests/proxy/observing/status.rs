@@ -2,13 +2,13 @@
 
 use std::process::{Command, Output};
 
-use testkit::{Deployment, Load, Port};
+use testkit::{Deployment, Load, PATIENCE, Port};
 
 use crate::{BINARY, proxy_for};
 
 #[test]
 fn it_tells_the_story_of_a_failover() {
-    let redis = Deployment::start();
+    let redis = Deployment::builder().down_after(PATIENCE).start();
     let proxy = proxy_for(&redis).start();
     proxy.wait_metric("masterline_sentinels_subscribed", 3.0);
     let _load = Load::builder(proxy.endpoint()).start();
