@@ -24,12 +24,18 @@ const STILL_OPEN: &str = "(still open)";
 
 #[test]
 fn one_worker_answers_like_redis() {
-    compare(1);
+    compare(&Deployment::single(), 1);
 }
 
 #[test]
 fn two_workers_answer_like_redis() {
-    compare(2);
+    compare(&Deployment::single(), 2);
+}
+
+#[test]
+fn a_password_is_asked_for_like_redis() {
+    let single = Deployment::builder().replicas(0).sentinels(1);
+    compare(&single.down_after(PATIENCE).password("any").start(), 1);
 }
 
 fn seeds() -> Range<u64> {
@@ -42,8 +48,7 @@ fn seeds() -> Range<u64> {
         .expect("MASTERLINE_TEST_SEEDS must be a range, such as 0..5000")
 }
 
-fn compare(threads: u64) {
-    let redis = Deployment::single();
+fn compare(redis: &Deployment, threads: u64) {
     let server = redis.master();
     let channels = if server_version().at_least(6, 2) {
         "&*"
@@ -52,7 +57,7 @@ fn compare(threads: u64) {
     };
     let user = format!("ACL SETUSER reader on >secret ~* {channels} +@all -@write");
     assert_eq!(server.run(&user), "OK");
-    let proxy = proxy_for(&redis)
+    let proxy = proxy_for(redis)
         .args(["--threads", &threads.to_string()])
         .start();
     let digest = |body: &str| server.client().call(["SCRIPT", "LOAD", body]).text();
@@ -63,7 +68,7 @@ fn compare(threads: u64) {
             .map(|client| Author::new(rng.u64(..), format!("c{client}"), digest).write())
             .collect();
         // The reference gets whole requests: Redis 8 can overlook a malformed one that is split.
-        let direct = talk_at_once(server, &server.endpoint(), &conversations);
+        let direct = talk_at_once(server, &stranger(server), &conversations);
         let pieces: Vec<_> = (conversations.iter())
             .map(|requests| split(&requests.concat(), &mut rng))
             .collect();
@@ -78,6 +83,11 @@ fn compare(threads: u64) {
             );
         }
     }
+}
+
+/// A direct way in that does not log in.
+fn stranger(server: &Server) -> Endpoint {
+    Endpoint::tcp(server.address())
 }
 
 fn wipe(server: &Server) {
@@ -161,7 +171,7 @@ fn shrink(server: &Server, proxy: &Endpoint, mut requests: Vec<Request>) -> Stri
         [&[requests.concat()], requests]
             .into_iter()
             .find_map(|pieces| {
-                let [direct, proxied] = [&server.endpoint(), proxy].map(|endpoint| {
+                let [direct, proxied] = [&stranger(server), proxy].map(|endpoint| {
                     wipe(server);
                     talk(endpoint, pieces, SHRINK_TIMEOUT)
                 });

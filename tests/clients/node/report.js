@@ -12,6 +12,6 @@ export function complain(error) {
 export async function run(submit) {
   for (let job = 0; ; job++) {
     await submit(job).then(() => console.log(`ok ${job}`), complain);
-    await sleep(20);
+    await sleep(50);
   }
 }

@@ -13,4 +13,4 @@ def run(submit: Callable[[int], object]) -> None:
             print(f"error {error!r}", flush=True)
         else:
             print(f"ok {job}", flush=True)
-        time.sleep(0.02)
+        time.sleep(0.05)

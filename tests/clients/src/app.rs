@@ -11,7 +11,7 @@ use std::process::Command;
 use testkit::{Process, Server};
 
 /// How many more jobs show that an application is at work.
-const PROGRESS: usize = 20;
+const PROGRESS: usize = 10;
 
 pub struct App {
     pub name: &'static str,

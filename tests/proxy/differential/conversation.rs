@@ -72,7 +72,6 @@ const SUBSCRIBED: &[&str] = &[
     "UNSUBSCRIBE %channel %channel",
     "PUNSUBSCRIBE %channel*",
     "SUNSUBSCRIBE %channel",
-    "UNSUBSCRIBE",
     "PUBLISH %channel %value",
     "SPUBLISH %channel %value",
     "PUBSUB NUMSUB %channel",
@@ -180,6 +179,9 @@ const BODIES: &[&str] = &[
     "return redis.error_reply('LOADING Redis is loading the dataset in memory')",
 ];
 
+/// How many keys, and how many channels, a client has.
+const NAMES: u8 = 4;
+
 pub type Request = Vec<u8>;
 
 /// Whether the server's own answer depends on how the bytes around this request arrive.
@@ -216,6 +218,9 @@ impl Author {
 
     /// The last request ends the connection.
     pub fn write(mut self) -> Vec<Request> {
+        if self.rng.bool() {
+            self.say(&["AUTH default any", "HELLO 3 AUTH default any"]);
+        }
         for _ in 0..self.rng.usize(1..40) {
             self.scene();
         }
@@ -247,7 +252,14 @@ impl Author {
                     self.say(topic);
                 }
                 self.chatter(1);
-                for leave in ["UNSUBSCRIBE", "PUNSUBSCRIBE", "SUNSUBSCRIBE"] {
+                for (leave, suffix) in [
+                    ("UNSUBSCRIBE", ""),
+                    ("PUNSUBSCRIBE", "*"),
+                    ("SUNSUBSCRIBE", ""),
+                ] {
+                    // Leaving several channels without naming them confirms in no fixed order.
+                    let names = (1..NAMES).map(|n| format!(" {}:channel{n}{suffix}", self.name));
+                    self.say(&[&format!("{leave}{}", names.collect::<String>())]);
                     self.say(&[leave]);
                 }
             }
@@ -311,7 +323,7 @@ impl Author {
         let (kind, suffix) = placeholder.split_at(end);
         let script = self.rng.usize(..self.scripts.len());
         let text = match kind {
-            "key" | "channel" => format!("{}:{kind}{}", self.name, self.rng.u8(..4)),
+            "key" | "channel" => format!("{}:{kind}{}", self.name, self.rng.u8(..NAMES)),
             "number" => self.rng.u8(..20).to_string(),
             "kind" => self.pick(KINDS).into(),
             "script" => self.scripts[script].0.clone(),

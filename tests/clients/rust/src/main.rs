@@ -34,6 +34,6 @@ fn run(mut submit: impl FnMut(u64) -> RedisResult<()>) {
             Err(error) if error.is_timeout() => println!("timeout {job}"),
             Err(error) => println!("error {error}"),
         }
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep(Duration::from_millis(50));
     }
 }
