@@ -21,7 +21,8 @@ pub(super) struct Panel {
 }
 
 impl Panel {
-    /// A former seed stays for as long as its peers list it.
+    /// A former seed stays for as long as its peers list it. If all seeds are new they may belong
+    /// to another deployment, so only the sentinels that they lead to stay.
     pub fn seed(&mut self, seeds: &[Address], now: Instant) {
         for seed in seeds {
             let witness = || Witness::new(None, now);
@@ -30,6 +31,10 @@ impl Panel {
         let seeded = |address: &Address| seeds.contains(address);
         self.witnesses
             .retain(|address, w| seeded(address) || w.report.is_some() || w.run_id.is_some());
+        let replaced = !self.seeds.iter().any(seeded);
+        for (address, witness) in &mut self.witnesses {
+            witness.orphaned = !seeded(address) && (witness.orphaned || replaced);
+        }
         self.seeds = seeds.to_vec();
     }
 
@@ -56,10 +61,15 @@ impl Panel {
         };
         let peers = report.roster.as_ref().map(|roster| roster.peers.clone());
         witness.handle_report(report, asked, now);
+        let orphaned = witness.orphaned;
         for (peer, run_id) in peers.into_iter().flatten() {
-            if self.witnesses.len() < MAX_SENTINELS {
-                let witness = || Witness::new(Some(run_id), now);
-                self.witnesses.entry(peer).or_insert_with(witness);
+            if self.witnesses.len() < MAX_SENTINELS || self.witnesses.contains_key(&peer) {
+                let peer = self.witnesses.entry(peer).or_insert_with(|| {
+                    let mut peer = Witness::new(Some(run_id), now);
+                    peer.orphaned = true;
+                    peer
+                });
+                peer.orphaned &= orphaned;
             }
         }
     }
@@ -137,11 +147,14 @@ impl Panel {
     fn admit(&self, address: &Address, report: Report) -> Result<Report, Problem> {
         let pinned = self.witnesses.get(address).and_then(|w| w.run_id.as_ref());
         let found = report.roster.as_ref().and_then(|r| r.run_id.as_ref());
-        let (Some(pinned), Some(found)) = (pinned, found) else {
+        let Some(found) = found.filter(|_| pinned.is_some()) else {
             return Ok(report);
         };
         let mut rosters = self.rosters_besides(address).peekable();
-        let trusted = pinned == found
+        let trusted = self
+            .witnesses
+            .values()
+            .any(|w| w.run_id.as_ref() == Some(found))
             || (self.seeds.contains(address) && rosters.peek().is_none())
             || rosters.flatten().any(|(_, run_id)| run_id == found);
         trusted.then_some(report).ok_or_else(|| {
@@ -162,7 +175,7 @@ impl Panel {
     fn rosters_besides(&self, address: &Address) -> impl Iterator<Item = &Vec<(Address, String)>> {
         let own = self.witnesses.get(address).and_then(|w| w.run_id.as_ref());
         (self.witnesses.iter())
-            .filter(move |(other, w)| *other != address && w.is_reachable())
+            .filter(move |(other, w)| *other != address && w.is_reachable() && !w.orphaned)
             .filter(move |(_, w)| own.is_none() || w.run_id.as_ref() != own)
             .filter_map(|(_, witness)| Some(&witness.roster.as_ref()?.peers))
     }

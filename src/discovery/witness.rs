@@ -31,6 +31,8 @@ pub(super) struct Witness {
     pub attempt: Option<Attempt>,
     /// When a peer last listed it, or no peer could.
     pub listed: Instant,
+    /// Only seeds that a reload has replaced lead to it, so it vouches for nobody.
+    pub orphaned: bool,
     /// When `report` arrived.
     heard: Instant,
     /// When `report` was asked for.
@@ -59,6 +61,7 @@ impl Witness {
             hearing: Hearing::Disconnected,
             attempt: None,
             listed: now,
+            orphaned: false,
             heard: now,
             asked: now,
             roster_due: now,

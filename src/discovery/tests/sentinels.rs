@@ -173,3 +173,35 @@ fn proxies_agree_on_a_masters_fingerprint_and_the_next_has_another() {
     assert_eq!(fingerprint(&early), fingerprint(&late));
     assert_ne!(fingerprint(&early), first);
 }
+
+#[test]
+fn new_seeds_in_another_deployment_move_the_route_there() {
+    let mut world = World::new(2, 4);
+    world.promote(1);
+    for (at, sentinel) in world.sentinels.iter_mut().enumerate() {
+        sentinel.peers = vec![at ^ 1];
+        (sentinel.epoch, sentinel.master) = if at < 2 { (5, 0) } else { (0, 1) };
+    }
+    let mut world = world.started();
+    world.settings.seeds = vec![sentinel_address(2)];
+    world.reload();
+    world.run(16_000);
+    assert_eq!(
+        (world.open_to(), world.status().sentinels.len()),
+        (Some(1), 2)
+    );
+}
+
+#[test]
+fn a_sole_sentinel_with_two_names_may_be_replaced() {
+    let mut world = World::new(1, 1);
+    world.settings.seeds.push("alias:1".parse().unwrap());
+    world.reload();
+    let mut world = world.started();
+    world.sentinels[0].run_id = "another".into();
+    world.run(2000);
+    assert_eq!(
+        (world.warnings.len(), world.status().sentinels.len()),
+        (0, 1)
+    );
+}
