@@ -68,20 +68,25 @@ fn a_client_that_owes_auth_is_treated_as_on_redis() {
         );
         for requests in [
             commands(&[
-                "GET k",
+                "AUTH wrong",
                 "PING",
                 "MULTI",
                 "SUBSCRIBE c",
                 "HELLO 3",
-                "AUTH wrong",
                 "GET k",
             ]),
             commands(&["GET k", "AUTH secret", "GET k", "RESET", "GET k"]),
-            b"*11\r\n".to_vec(),
-            b"*2\r\n$4\r\nECHO\r\n$16385\r\n".to_vec(),
             [encode(["AUTH", "secret"]), encode(["MGET"; 50])].concat(),
         ] {
             assert_same_as_redis(&redis, &proxy, &requests);
+        }
+        for (claim, kind) in [("*11", "multibulk"), ("*2\r\n$4\r\nECHO\r\n$16385", "bulk")] {
+            let mut client = proxy.client();
+            client.send_raw(format!("{claim}\r\n").as_bytes());
+            client.read().assert_error(&format!(
+                "ERR Protocol error: unauthenticated {kind} length"
+            ));
+            client.assert_closed();
         }
     }
 }
@@ -100,6 +105,58 @@ fn one_clients_auth_lets_no_other_in() {
     assert_eq!(member.run("AUTH secret"), "OK");
     assert_eq!(member.run("SET k v"), "OK");
     stranger.run("GET k").assert_error("NOAUTH");
+}
+
+#[test]
+fn logins_that_arrive_together_each_get_their_own_verdict() {
+    let redis = Deployment::builder()
+        .replicas(0)
+        .sentinels(1)
+        .password("secret")
+        .start();
+    let proxy = proxy_for(&redis).start();
+    for _ in 0..5 {
+        let mut clients: Vec<_> = (0..60)
+            .map(|index| (proxy.client(), index % 3 == 0))
+            .collect();
+        // They all wait in the proxy's sockets, and so reach Redis in as few writes as it likes.
+        proxy.freeze();
+        for (client, member) in &mut clients {
+            client.send_all(&[if *member { "AUTH secret" } else { "AUTH guess" }, "INCR n"]);
+        }
+        proxy.thaw();
+        for (client, member) in &mut clients {
+            let replies = client.read_many(2);
+            let codes = [replies[0].error_code(), replies[1].error_code()];
+            assert_eq!(
+                codes,
+                if *member {
+                    [None, None]
+                } else {
+                    [Some("WRONGPASS"), Some("NOAUTH")]
+                }
+            );
+        }
+    }
+    assert_eq!(redis.node(0).run("GET n"), "100");
+}
+
+/// Redis 8 gives no reply to a refused login while it owes others on the same connection.
+#[test]
+fn a_refused_login_amid_other_traffic_shifts_nobodys_replies() {
+    let (redis, proxy) = single();
+    assert_eq!(
+        redis.node(0).run("ACL SETUSER app on >secret ~* +@all"),
+        "OK"
+    );
+    let load = Load::builder(proxy.endpoint()).pipeline(16).start();
+    let mut client = proxy.client();
+    for login in ["AUTH app guess", "HELLO 2 AUTH app guess"].repeat(50) {
+        let replies = client.pipeline(&["PING", login, "ACL WHOAMI"]);
+        replies[1].assert_error("WRONGPASS");
+        assert_eq!(replies[2], "default");
+    }
+    load.finish(&mut redis.node(0).client()).assert_flawless();
 }
 
 #[test]

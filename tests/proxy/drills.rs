@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use testkit::{Client, Deployment, Load, LoadBuilder, Proxy, Report, Server, wait_until};
+use testkit::{Deployment, Load, LoadBuilder, Proxy, Report, Server, wait_until};
 
 use crate::proxy_for;
 
@@ -75,7 +75,15 @@ fn a_running_script_is_never_both_acknowledged_and_lost() {
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     let mut client = proxy.client();
-    send_slow_write(&mut client, Duration::from_millis(400));
+    // From Redis 7.2 on TIME stands still in a script, and the server's CPU time does not.
+    let script = "local function used()
+            local sys, user = redis.call('INFO', 'cpu'):match('sys:([%d.]+).-user:([%d.]+)')
+            return sys + user
+        end
+        local finish = used() + 0.4
+        while used() < finish do end
+        return redis.call('INCR', KEYS[1])";
+    client.send(["EVAL", script, "1", "slow"]);
     let master = redis.failover(1);
     let reply = client.read();
 
@@ -129,15 +137,6 @@ fn ten_planned_failovers_go_unnoticed_on_two_proxies() {
 #[test]
 fn ten_planned_failovers_keep_pipelines_in_order() {
     ten_failovers_on_two_proxies(|load| load.pipeline(8).mixed().pace(Duration::from_millis(80)));
-}
-
-/// Sends a script that runs for `period`, then increments `slow` and returns it.
-pub fn send_slow_write(client: &mut Client, period: Duration) {
-    let script = "local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end
-        local finish = now() + ARGV[1]
-        while now() < finish do end
-        return redis.call('INCR', KEYS[1])";
-    client.send(["EVAL", script, "1", "slow", &period.as_micros().to_string()]);
 }
 
 fn ten_failovers_on_two_proxies(shape: fn(LoadBuilder) -> LoadBuilder) {

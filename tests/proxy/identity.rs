@@ -12,6 +12,7 @@ const ALL: &str = "~* &* +@all";
 #[test]
 fn state_commands_answer_as_on_redis() {
     let (redis, proxy) = with_users(Deployment::builder().replicas(0).sentinels(1));
+    // A refused login comes first, since Redis 8 drops its reply when others are still unsent.
     let conversations: &[&[&str]] = &[
         &[
             "FLUSHALL", "SELECT 3", "SET k 3", "SELECT 0", "GET k", "SELECT 3", "GET k",
@@ -33,17 +34,11 @@ fn state_commands_answer_as_on_redis() {
             "AUTH default x",
             "ACL WHOAMI",
         ],
+        &["AUTH bob wrong", "ACL WHOAMI", "AUTH bob b", "ACL WHOAMI"],
         &[
-            "AUTH alice a",
-            "AUTH bob wrong",
-            "ACL WHOAMI",
-            "AUTH bob b",
-            "ACL WHOAMI",
-        ],
-        &[
+            "HELLO 3 AUTH alice wrong",
             "HELLO 4",
             "HELLO x",
-            "HELLO 3 AUTH alice wrong",
             "HELLO 3 NONSENSE",
             "GET missing",
         ],

@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use testkit::{Client, Deployment, Endpoint, PATIENCE, Proxy, Value, wait_until};
 
-use crate::drills::send_slow_write;
 use crate::proxy_for;
 
 /// Leaves Sentinel time to start the failover, and the test time to act before the proxy gives up
 /// on a stuck promotion.
-const SCRIPT: Duration = Duration::from_millis(1200);
+const SLOW: Duration = Duration::from_millis(1200);
 
 #[test]
 fn it_is_in_doubt_when_the_replica_was_promoted_first() {
     let (redis, proxy) = stage(Duration::from_secs(10));
     let mut client = proxy.client();
-    send_slow_write(&mut client, 2 * SCRIPT);
+    send_slow_write(&mut client, 2 * SLOW);
     let master = redis.failover(0);
     client.read().assert_error("INDOUBT");
     assert_eq!(master.run("GET slow"), Value::Null);
@@ -23,9 +22,9 @@ fn it_is_in_doubt_when_the_replica_was_promoted_first() {
 
 #[test]
 fn it_is_delivered_when_the_failover_aborts() {
-    let (redis, proxy) = stage(2 * SCRIPT);
+    let (redis, proxy) = stage(2 * SLOW);
     let mut client = keep_back_a_reply(&redis, &proxy);
-    assert_eq!(client.read(), 1);
+    assert_eq!(client.read().items()[1], 1);
     assert_eq!(client.run("INCR slow"), 2);
     assert_eq!(redis.node(0).run("GET slow"), "2");
 }
@@ -39,7 +38,7 @@ fn it_is_delivered_when_offsets_prove_that_it_survived() {
         .connect();
     assert_eq!(operator.run("REPLICAOF NO ONE"), "OK");
     let master = redis.wait_switch(redis.node(0));
-    assert_eq!(client.read(), 1);
+    assert_eq!(client.read().items()[1], 1);
     assert_eq!(client.run("INCR slow"), 2);
     assert_eq!(master.run("GET slow"), "2");
 }
@@ -51,25 +50,34 @@ fn stage(failover_timeout: Duration) -> (Deployment, Proxy) {
         .failover_timeout(failover_timeout)
         .user("operator", "secret", "+@all")
         .start();
-    let proxy = proxy_for(&redis).start();
+    // The guard would arm on the silent master, and vouch for the write in its own way.
+    let proxy = proxy_for(&redis).route("split_brain_guard = false").start();
     redis.wait_followed(1);
     (redis, proxy)
 }
 
-/// Starts a failover that cannot promote, and returns once the script has run and replicated.
+/// Starts a failover that cannot promote, and returns once the write has run and replicated.
 fn keep_back_a_reply(redis: &Deployment, proxy: &Proxy) -> Client {
     let replica = redis.node(1);
     assert_eq!(replica.run("ACL SETUSER default -slaveof -replicaof"), "OK");
     let mut client = proxy.client();
     assert_eq!(client.run("GET slow"), Value::Null);
-    send_slow_write(&mut client, SCRIPT);
+    send_slow_write(&mut client, SLOW);
     redis.begin_failover(0);
-    wait_until("the script's write to replicate", || {
-        replica.run("GET slow") == "1"
-    });
+    wait_until("the write to replicate", || replica.run("GET slow") == "1");
     assert!(
         client.is_silent_for(Duration::from_millis(100)),
         "the reply was not kept back"
     );
     client
+}
+
+/// Sends a transaction that sleeps, and then increments `slow`.
+fn send_slow_write(client: &mut Client, period: Duration) {
+    let sleep = format!("DEBUG SLEEP {}", period.as_secs_f64());
+    assert_eq!(
+        client.pipeline(&["MULTI", &sleep, "INCR slow"]),
+        ["OK", "QUEUED", "QUEUED"]
+    );
+    client.send(["EXEC"]);
 }
