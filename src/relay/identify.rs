@@ -109,7 +109,8 @@ impl Relay {
         let change = self.profile(id).after(class, request);
         let own = self.clients[id].own == Some(link);
         let accepted = !reply::is_error(answer);
-        let partial = change.as_ref().is_none_or(|change| change.name.is_some());
+        let partial =
+            request.count() > 2 && change.as_ref().is_none_or(|change| change.name.is_some());
         if own && !accepted && class == Class::Hello && partial {
             // Some servers apply the options before the one that they reject.
             self.links[link].marked = true;
