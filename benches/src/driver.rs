@@ -117,6 +117,8 @@ fn steps(
     length: Duration,
     mark: &mut dyn FnMut(),
 ) -> Result<Timing, String> {
+    // A first step opens the links, which is not what is being timed.
+    clients.iter_mut().for_each(|step| step());
     let gate = Barrier::new(clients.len() + 1);
     let (latencies, elapsed) = thread::scope(|scope| {
         let threads: Vec<_> = (clients.iter_mut())

@@ -16,7 +16,7 @@ use crate::peers;
 use crate::table::{self, figure, median};
 
 /// A proxy may hear the event, and answer, before this process gets to read it.
-const HEAD_START: Duration = Duration::from_millis(100);
+const HEAD_START: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fault {
