@@ -143,16 +143,6 @@ impl Client {
             .expect("cannot set linger");
     }
 
-    /// Bounds each later read and write.
-    pub fn set_timeout(&mut self, timeout: Duration) {
-        self.socket()
-            .set_read_timeout(Some(timeout))
-            .expect("cannot set a timeout");
-        self.socket()
-            .set_write_timeout(Some(timeout))
-            .expect("cannot set a timeout");
-    }
-
     pub fn socket(&self) -> &Socket {
         self.stream.get_ref().socket()
     }
