@@ -12,7 +12,7 @@ use super::exposition::Exposition;
 use super::history::History;
 use super::traffic::{Totals, Traffic};
 use super::{Listener, Meter, Metrics, Readiness, deployment, lock, timestamp};
-use crate::status::RouteStatus;
+use crate::status::{RouteStatus, State};
 
 /// Dropping it removes the route from the metrics, the page and the probes.
 pub struct RouteMetrics {
@@ -95,14 +95,17 @@ impl Route {
         for (_, totals) in self.listeners() {
             traffic.add(&lock(&totals));
         }
-        RouteSnapshot {
-            status: self.status.borrow().clone(),
-            traffic,
+        let mut status = self.status.borrow().clone();
+        // Discovery arms the guard, and only the workers know whether writes get past it.
+        if status.state == State::Serving && status.guard.is_some() && traffic.held_clients > 0 {
+            status.state = State::HoldingWrites;
+            status.reason = Some("the replicas do not confirm writes".into());
         }
+        RouteSnapshot { status, traffic }
     }
 
     pub fn export(&self, out: &mut Exposition) {
-        let status = self.status.borrow();
+        let status = self.snapshot().status;
         let mut out = out.scope();
         let mut out = out.with("route", name(&status));
         deployment::export(&status, &mut out);
@@ -111,7 +114,7 @@ impl Route {
         let mut history = lock(&self.history);
         history.catch_up(&status.incidents);
         history.export(&mut out);
-        drop((history, status));
+        drop(history);
 
         for (listener, totals) in self.listeners() {
             // Copied, so that no worker waits for a scrape.

@@ -59,6 +59,32 @@ fn a_proxy_that_drains_is_alive_and_nothing_more() {
 }
 
 #[test]
+fn writes_that_wait_for_a_replica_fail_masterz() {
+    let redis = Deployment::builder()
+        .replicas(1)
+        .sentinels(1)
+        .down_after(PATIENCE)
+        .start();
+    let proxy = proxy_for(&redis).route("durability = 'replicated'").start();
+    let mut client = proxy.client();
+    assert_eq!(client.run("SET k 1"), "OK");
+    redis.node(1).freeze();
+    client.run("SET k 2").assert_error("INDOUBT");
+    client.send(["SET", "k", "3"]);
+    wait_until("/masterz to blame the replica", || {
+        proxy.get("/masterz").body == "mymaster: the replicas do not confirm writes\n"
+    });
+    assert_eq!(
+        proxy.metric(r#"masterline_route_state{state="holding_writes"}"#),
+        1.0
+    );
+
+    redis.node(1).thaw();
+    assert_eq!(client.read(), "OK");
+    wait_until("/masterz to pass", || proxy.get("/masterz").status == 200);
+}
+
+#[test]
 fn a_route_without_a_master_fails_only_its_own_probe() {
     let redis = Deployment::single();
     let proxy = proxy_for(&redis).config(TWO_ROUTES).start();
