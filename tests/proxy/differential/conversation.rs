@@ -281,7 +281,11 @@ impl Author {
                 1..=4 => self.say(SCRIPTS),
                 5..=7 => self.say(IDENTITY),
                 8..=10 => self.say(MISTAKES),
-                11..=13 => self.say_raw(ODDITIES),
+                11..=13 => {
+                    // Whether an empty request uses up a CLIENT REPLY SKIP depends on the server.
+                    self.say(DATA);
+                    self.say_raw(ODDITIES);
+                }
                 _ => self.say(DATA),
             }
         }
