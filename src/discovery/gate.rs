@@ -6,12 +6,14 @@
 use std::time::{Duration, Instant};
 
 use super::Discovery;
-use super::input::Role;
+use super::input::{Link, Role};
 use super::witness::Attempt;
 use crate::topology::Gate;
 
 /// A promotion takes about a second.
 pub(super) const STUCK_AFTER: Duration = Duration::from_secs(3);
+/// What a sentinel says of a replica may be this old.
+const SENTINEL_INFO_AGE: Duration = Duration::from_secs(11);
 /// During a failover, reads stay with a master that answers within this time.
 const PATIENCE: Duration = Duration::from_millis(250);
 
@@ -92,11 +94,14 @@ impl Discovery {
             .nodes
             .get(selected)
             .and_then(|n| n.probe_since(overdue));
-        probe.is_some_and(|probe| {
-            matches!(
-                probe.role,
-                Role::Replica { linked: true, .. } | Role::Undisclosed
-            )
-        })
+        match probe.map(|probe| probe.role) {
+            Some(Role::Replica { linked, .. }) => linked,
+            // Only the other sentinels can tell that a promotion has been undone.
+            Some(Role::Undisclosed) => attempt.promoted.is_none_or(|at| {
+                let mut listed = self.replicas.iter().filter(|r| r.address == *selected);
+                now - at > SENTINEL_INFO_AGE && listed.any(|replica| replica.link == Link::Up)
+            }),
+            _ => false,
+        }
     }
 }

@@ -90,6 +90,8 @@ pub struct Roster {
     /// Addresses and run ids.
     pub peers: Vec<(Address, String)>,
     pub replicas: Vec<Listed>,
+    /// It could promote replicas that it does not list, such as with `replica-announced no`.
+    pub hides_replicas: bool,
     /// Why a part is missing.
     pub lacks: Option<Problem>,
 }

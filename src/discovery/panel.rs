@@ -65,18 +65,25 @@ impl Panel {
         for (peer, run_id) in peers.into_iter().flatten() {
             if self.witnesses.len() < MAX_SENTINELS || self.witnesses.contains_key(&peer) {
                 let peer = self.witnesses.entry(peer).or_insert_with(|| {
-                    let mut peer = Witness::new(Some(run_id), now);
+                    let mut peer = Witness::new(Some(run_id.clone()), now);
                     peer.orphaned = true;
                     peer
                 });
                 peer.orphaned &= orphaned;
+                if peer.problem.is_some() {
+                    // A seed that has been down from the start cannot name itself.
+                    peer.run_id.get_or_insert(run_id);
+                }
             }
         }
     }
 
-    /// Forgets the sentinels that no peer has listed for a while.
+    /// Forgets the sentinels that no peer has listed for a while. A minority's word is not enough,
+    /// or the guard would stand down in the middle of a partition.
     pub fn prune(&mut self, now: Instant) {
+        let in_minority = self.is_mostly_silent(now);
         let unlisted: Vec<Address> = (self.witnesses.iter())
+            .filter(|(_, witness)| witness.orphaned || !in_minority)
             .filter(|(address, witness)| !self.is_listed(address, witness))
             .map(|(address, _)| address.clone())
             .collect();
@@ -165,10 +172,13 @@ impl Panel {
 
     /// Nobody is unlisted while there is no peer to ask.
     fn is_listed(&self, address: &Address, witness: &Witness) -> bool {
+        let seed = self.seeds.contains(address);
+        // The operator may know a seed by another name than its peers do.
+        let lists = |(peer, run_id): &(Address, String)| {
+            peer == address || (seed && witness.run_id.as_ref() == Some(run_id))
+        };
         let mut rosters = self.rosters_besides(address).peekable();
-        rosters.peek().is_none()
-            || (rosters.flatten()).any(|(peer, _)| peer == address)
-            || (self.seeds.contains(address) && witness.is_reachable())
+        rosters.peek().is_none() || rosters.flatten().any(lists) || (seed && witness.is_reachable())
     }
 
     /// The peers listed by each other sentinel that answers.
@@ -177,6 +187,8 @@ impl Panel {
         (self.witnesses.iter())
             .filter(move |(other, w)| *other != address && w.is_reachable() && !w.orphaned)
             .filter(move |(_, w)| own.is_none() || w.run_id.as_ref() != own)
-            .filter_map(|(_, witness)| Some(&witness.roster.as_ref()?.peers))
+            .filter_map(|(_, witness)| witness.roster.as_ref())
+            .filter(|roster| roster.lacks.is_none() || !roster.peers.is_empty())
+            .map(|roster| &roster.peers)
     }
 }

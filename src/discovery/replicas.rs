@@ -28,9 +28,13 @@ impl Discovery {
                 .filter_map(|witness| witness.roster.as_ref())
         };
         let durability = self.settings.durability;
-        let count = |roster: &Roster| match roster.lacks {
-            Some(_) if roster.replicas.is_empty() => acknowledging,
-            _ => guard::count(&roster.replicas, acknowledging, self.down_after, durability),
+        let count = |roster: &Roster| {
+            let listed = guard::count(&roster.replicas, acknowledging, self.down_after, durability);
+            listed.max(if roster.hides_replicas {
+                acknowledging
+            } else {
+                0
+            })
         };
         let failing_over = self.panel.attempts().next().is_some();
         self.sentry

@@ -16,6 +16,7 @@ const SILENCE: Duration = Duration::from_millis(500);
 /// Sentinel pings at least once a second, so these notice a cut within 1.5 s.
 const PING_OVERDUE: Duration = Duration::from_millis(400);
 const PONG_OVERDUE: Duration = Duration::from_millis(1500);
+const STOCK_FAILOVER_TIMEOUT: Duration = Duration::from_secs(180);
 const ROSTER_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -117,13 +118,16 @@ impl Witness {
 
     /// Ends an attempt that the election of `epoch` has finished or overtaken.
     pub fn settle(&mut self, epoch: u64, just_elected: bool, now: Instant) {
-        let (Some(attempt), Some(report)) = (&self.attempt, &self.report) else {
+        let Some(attempt) = &self.attempt else {
             return;
         };
-        let finished = attempt.promoted.is_some() && report.claim.epoch <= epoch;
-        let overtaken = just_elected && report.claim.epoch < epoch;
-        // A leader that lives gives up after this long.
-        let abandoned = !self.is_reachable() && now - self.heard > report.failover_timeout;
+        // A sentinel's events may arrive though its polls have never worked.
+        let own = self.claim().map(|claim| claim.epoch);
+        let timeout = (self.report.as_ref()).map_or(STOCK_FAILOVER_TIMEOUT, |r| r.failover_timeout);
+        let finished = attempt.promoted.is_some() && own <= Some(epoch);
+        let overtaken = just_elected && own < Some(epoch);
+        // A leader that lives gives up after its timeout.
+        let abandoned = !self.is_reachable() && now - self.heard.max(attempt.since) > timeout;
         if overtaken {
             self.attempt_as_of = now;
             self.cadence.hurry(now);

@@ -36,7 +36,8 @@ pub(super) async fn poll(
     };
     let mut report = report(name, &master, address?).ok_or(QueryError::Malformed)?;
     if with_roster {
-        report.roster = Some(roster(connection, &report.name).await?);
+        let replicas = master.parse("num-slaves").unwrap_or(0);
+        report.roster = Some(roster(connection, &report.name, replicas).await?);
     }
     Ok(report)
 }
@@ -73,7 +74,11 @@ fn report(name: String, master: &Fields, address: Reply) -> Option<Report> {
     })
 }
 
-async fn roster(connection: &mut Connection, name: &str) -> Result<Roster, QueryError> {
+async fn roster(
+    connection: &mut Connection,
+    name: &str,
+    known_replicas: usize,
+) -> Result<Roster, QueryError> {
     let replies = connection
         .pipeline([
             &["SENTINEL", "MYID"],
@@ -85,6 +90,7 @@ async fn roster(connection: &mut Connection, name: &str) -> Result<Roster, Query
     let lacks = refusals.find(|refusal| refusal.code() == "NOPERM");
     let lacks = lacks.map(|refusal| Failure::from(refusal.clone()).into_problem());
     let [id, peers, replicas] = replies;
+    let replicas: Vec<_> = records(replicas).filter_map(|r| listed(&r)).collect();
     Ok(Roster {
         run_id: id.ok().and_then(|id| id.text()),
         peers: records(peers)
@@ -96,7 +102,8 @@ async fn roster(connection: &mut Connection, name: &str) -> Result<Roster, Query
                 ))
             })
             .collect(),
-        replicas: records(replicas).filter_map(|r| listed(&r)).collect(),
+        hides_replicas: replicas.len() < known_replicas,
+        replicas,
         lacks,
     })
 }

@@ -224,3 +224,32 @@ fn a_reload_keeps_the_topology() {
     assert_eq!(world.topology.hold_timeout.as_secs(), 3);
     assert_eq!(world.status().sentinels.len(), 3);
 }
+
+#[test]
+fn a_leader_that_is_heard_and_cannot_be_polled_begins_and_ends_a_hold() {
+    for from_the_start in [true, false] {
+        let mut world = World::new(3, 3);
+        world.sentinels[1].refuses_polls = from_the_start;
+        let mut world = world.started();
+        world.sentinels[1].refuses_polls = true;
+        world.run(25_000);
+        world.failover(1, 1);
+        assert_eq!((world.open_to(), &world.losses[..]), (Some(1), &[0][..]));
+    }
+}
+
+#[test]
+fn without_credentials_the_other_sentinels_tell_when_a_promotion_is_undone() {
+    let mut world = World::serving();
+    world.nodes[1].answer = Some(Ok(Role::Undisclosed));
+    world.begin_failover(1, 1);
+    world.promote(1);
+    world.commit(1);
+    world.run(20);
+    world.sentinels[1].health = Health::Dead;
+    world.run(15_000);
+    assert_eq!(world.open_to(), None);
+    world.nodes[1].replica_of = Some(0);
+    world.run(1300);
+    assert_eq!(world.open_to(), Some(0));
+}

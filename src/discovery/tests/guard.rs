@@ -128,3 +128,12 @@ fn without_credentials_sentinels_word_on_the_replicas_is_taken() {
     }
     assert_eq!(world.started().topology.replicas.len(), 2);
 }
+
+#[test]
+fn a_sentinel_that_is_reset_during_a_partition_does_not_disarm_the_guard() {
+    let mut world = World::serving();
+    (world.sentinels[1].health, world.sentinels[2].health) = (Health::Frozen, Health::Frozen);
+    world.sentinels[0].peers.clear();
+    world.run(30_000);
+    assert_eq!(world.guarded_by(), Some(2));
+}

@@ -205,3 +205,21 @@ fn a_sole_sentinel_with_two_names_may_be_replaced() {
         (0, 1)
     );
 }
+
+#[test]
+fn a_seed_that_was_down_from_the_start_is_pinned_by_its_peers() {
+    let mut world = World::new(3, 3);
+    world.settings.seeds.push(sentinel_address(2));
+    world.reload();
+    world.sentinels[2].health = Health::Dead;
+    let mut world = world.started();
+    world.promote(1);
+    world.sentinels[2] = Sentinel {
+        run_id: "stranger".into(),
+        epoch: 99,
+        master: 1,
+        ..Sentinel::new(0, 1)
+    };
+    world.run(1000);
+    assert_eq!((world.open_to(), world.tenure()), (Some(0), 1));
+}

@@ -44,6 +44,8 @@ pub struct Sentinel {
     pub selected: Option<usize>,
     pub master_down: bool,
     pub peers: Vec<usize>,
+    /// Its polls fail, and its events still arrive.
+    pub refuses_polls: bool,
 }
 
 pub fn node_address(index: usize) -> Address {
@@ -126,6 +128,7 @@ impl Sentinel {
             progress: Progress::Idle,
             selected: None,
             master_down: false,
+            refuses_polls: false,
             peers: (0..count).filter(|peer| *peer != index).collect(),
         }
     }
@@ -140,6 +143,9 @@ impl Sentinel {
 
     pub fn report(&self) -> Result<Report, Problem> {
         self.health.check()?;
+        if self.refuses_polls {
+            return Err(Problem::new(Cause::Acl, "refuses"));
+        }
         Ok(Report {
             name: NAME.to_owned(),
             claim: Claim {
@@ -180,6 +186,7 @@ impl Sentinel {
                 .filter(|(at, _)| *at != self.master)
                 .map(listed)
                 .collect(),
+            hides_replicas: false,
             lacks: None,
         }
     }

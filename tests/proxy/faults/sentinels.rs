@@ -7,6 +7,7 @@ use std::time::Duration;
 use testkit::{Server, wait_until};
 
 use super::{Drill, calm};
+use crate::proxy_for;
 
 #[test]
 fn the_seed_is_frozen() {
@@ -116,7 +117,12 @@ fn an_acl_forbids_the_events() {
     assert_eq!(incident["kind"], "planned");
     assert_eq!(incident["phases"][0]["phase"], "swap");
     assert_eq!(drill.proxy.log().matches("forbids its events").count(), 1);
-    drill.finish().assert_flawless();
+    assert!(incident["cost"]["held"].as_u64() > Some(0), "{incident}");
+    // A slow poll may come after the promotion, and then the verdict must say so.
+    let report = drill.finish();
+    report.assert_only_in_doubt();
+    let lossless = incident["verdict"]["outcome"] == "lossless";
+    assert!(report.lost == 0 || !lossless, "{incident}: {report}");
 }
 
 #[test]
@@ -133,6 +139,26 @@ fn with_every_sentinel_down_apps_carry_on() {
         drill.proxy.metric("masterline_guard_replicas") == 0.0
     });
     drill.finish().assert_flawless();
+}
+
+#[test]
+fn the_guard_counts_replicas_that_sentinel_does_not_list() {
+    let drill = Drill::start();
+    for replica in drill.redis.replicas() {
+        assert_eq!(replica.run("CONFIG SET replica-announced no"), "OK");
+    }
+    for sentinel in drill.redis.sentinels() {
+        wait_until("the replicas to be hidden", || {
+            sentinel
+                .run("SENTINEL REPLICAS mymaster")
+                .items()
+                .is_empty()
+        });
+    }
+    let proxy = proxy_for(&drill.redis)
+        .args(["--durability", "replicated"])
+        .start();
+    proxy.wait_metric("masterline_guard_replicas", 2.0);
 }
 
 fn reset(sentinel: &Server) {
