@@ -45,6 +45,8 @@ pub struct Gauges {
     pub held_bytes: usize,
     /// Replies that clients have not read.
     pub backlog_bytes: usize,
+    /// One while the guard holds writes because the replicas do not confirm.
+    pub guard_stuck: usize,
 }
 
 /// Why a client's connection ended. The name is the log field and the metric label.

@@ -97,7 +97,7 @@ impl Route {
         }
         let mut status = self.status.borrow().clone();
         // Discovery arms the guard, and only the workers know whether writes get past it.
-        if status.state == State::Serving && status.guard.is_some() && traffic.held_clients > 0 {
+        if status.state == State::Serving && traffic.guard_stuck {
             status.state = State::HoldingWrites;
             status.reason = Some("the replicas do not confirm writes".into());
         }

@@ -22,6 +22,8 @@ const LATENCY_BOUNDS: &[f64] = &[
 pub struct Traffic {
     pub clients: usize,
     pub held_clients: usize,
+    #[serde(skip)]
+    pub guard_stuck: bool,
     pub links: usize,
     pub requests: u64,
     pub errors: u64,
@@ -56,6 +58,7 @@ impl Traffic {
     pub(super) fn add(&mut self, totals: &Totals) {
         self.clients += totals.gauges.clients;
         self.held_clients += totals.gauges.held_clients;
+        self.guard_stuck |= totals.gauges.guard_stuck > 0;
         self.links += totals.gauges.shared_links + totals.gauges.private_links;
         for command in &totals.commands {
             self.requests += command.requests;
@@ -113,6 +116,7 @@ impl Totals {
             held_clients: moved(|gauges| gauges.held_clients),
             held_bytes: moved(|gauges| gauges.held_bytes),
             backlog_bytes: moved(|gauges| gauges.backlog_bytes),
+            guard_stuck: moved(|gauges| gauges.guard_stuck),
         };
     }
 

@@ -15,6 +15,8 @@ use crate::resp::{reply, write};
 /// How long the replicas get. The proxy's own clock allows a little more, for a silent master.
 const TIMEOUT_MS: &str = "1000";
 pub(super) const PATIENCE: Duration = Duration::from_millis(1200);
+/// Returns at once, and needs the same right as any WAIT.
+const NO_WAIT: [&str; 3] = ["WAIT", "0", "0"];
 const UNGUARDED: &[u8] =
     b"-NOPERM Masterline needs this user to have the right to WAIT, because the \
     route's durability is replicated; this write did not run\r\n";
@@ -87,6 +89,11 @@ impl Relay {
                 .guard
                 .filter(|_| usable && self.is_guarded(id))
             {
+                if self.links[id].owner().is_some() {
+                    // Up to Redis 7.0, serving a blocked command leaves the link's offset behind it.
+                    self.ask(id, Kind::Ignored, &write::request(&NO_WAIT));
+                }
+                self.links[id].asked_replicas = guard.replicas;
                 let replicas = guard.replicas.to_string();
                 self.ask(
                     id,
@@ -107,7 +114,8 @@ impl Relay {
         if refused {
             self.on_may_wait(id, answer);
         }
-        let confirmed = reply::integer(answer).is_some_and(|count| count >= guard.replicas.into());
+        let count = reply::integer(answer).unwrap_or(0);
+        let confirmed = count >= guard.replicas.into();
         if confirmed || (refused && !guard.strict && !self.is_late()) {
             let (serial, mut clients) = (
                 self.links[id].serial,
@@ -127,6 +135,9 @@ impl Relay {
             if guard.strict {
                 self.doubt_unconfirmed(id);
             }
+        } else if count >= self.links[id].asked_replicas.into() {
+            // A replica has joined since, and must have the writes too.
+            self.links[id].unsealed = true;
         } else if !self.links[id].unconfirmed.is_empty() {
             // This link's offset is the one that the replicas must reach, so it becomes the probe.
             self.unlist(id);
@@ -182,7 +193,7 @@ impl Relay {
     pub(super) fn check_wait(&mut self, id: LinkId) {
         let strict = self.topology.guard.is_some_and(|guard| guard.strict);
         if (strict || self.links[id].cannot_wait) && self.guard.armed_at.is_some() {
-            self.ask(id, Kind::MayWait, &write::request(&["WAIT", "0", "0"]));
+            self.ask(id, Kind::MayWait, &write::request(&NO_WAIT));
         }
     }
 

@@ -48,6 +48,8 @@ pub(super) struct Link {
     pub unconfirmed: Vec<ClientId>,
     /// It has writes that no WAIT follows yet.
     pub unsealed: bool,
+    /// How many replicas the guard's last WAIT asked for.
+    pub asked_replicas: u32,
     /// An ACL refuses WAIT.
     pub cannot_wait: bool,
     /// Clients' WAITs that are on it.
@@ -210,6 +212,7 @@ impl Link {
             confirmations: (0, 0),
             unconfirmed: Vec::new(),
             unsealed: false,
+            asked_replicas: 0,
             cannot_wait: false,
             visitors: 0,
             restored: false,

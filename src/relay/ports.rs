@@ -74,6 +74,12 @@ impl Relay {
         id
     }
 
+    /// This worker's share of the room for more clients.
+    pub fn vacancies(&self) -> usize {
+        let clients = self.common.clients.load(Relaxed);
+        self.policy.limits.clients.saturating_sub(clients) / self.common.workers
+    }
+
     /// Counts a connection that ended before it became a client.
     pub fn turned_away(&mut self, reason: CloseReason) {
         self.stats.accepted += 1;

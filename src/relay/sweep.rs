@@ -116,6 +116,7 @@ impl Relay {
         if self.guard.armed_at.is_some() {
             self.check_stuck();
         }
+        self.stats.gauges.guard_stuck = usize::from(self.guard.stuck);
         if self.outage.unreachable && self.master_allows(Needs::default()) {
             self.look_for_master();
         }

@@ -111,6 +111,9 @@ impl Port {
         let local = accepted.is_local();
         match (accepted.into_stream(), self.doorway.acceptor.clone()) {
             (Ok(stream), None) => self.admit(stream, local),
+            (Ok(_), Some(_)) if self.doorway.handshakes > self.relay.vacancies() => {
+                self.relay.turned_away(CloseReason::ClientLimit);
+            }
             (Ok(stream), Some(acceptor)) => {
                 self.doorway.handshakes += 1;
                 self.start(async move {

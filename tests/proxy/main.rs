@@ -8,6 +8,7 @@ mod drills;
 mod fate;
 mod faults;
 mod features;
+mod guarding;
 mod identity;
 mod links;
 mod neighbours;

@@ -153,7 +153,7 @@ impl Connection {
                 node.replicated = node
                     .replicated
                     .max(if node.isolated { 0 } else { self.offset });
-                return Some(":1\r\n".into());
+                return Some(format!(":{}\r\n", words[1]));
             }
             "AUTH" if words[2] == "wrong" => {
                 assert!(

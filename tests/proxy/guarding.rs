@@ -1,0 +1,69 @@
+//! The corners of confirming writes on the replicas, and of the limit on clients.
+
+use std::io::Read;
+use std::net::TcpStream;
+use std::time::Duration;
+
+use testkit::{Ca, Deployment, Load, wait_until};
+
+use crate::proxy_for;
+
+const REPLICATED: &str = "durability = 'replicated'";
+
+#[test]
+fn an_element_popped_after_blocking_waits_for_the_replicas() {
+    let redis = Deployment::start();
+    redis.set_down_after(Duration::from_secs(600));
+    let proxy = proxy_for(&redis).route(REPLICATED).start();
+    proxy.wait_metric("masterline_guard_replicas", 2.0);
+    let mut worker = proxy.client();
+    worker.send(["BRPOPLPUSH", "jobs", "taken", "0"]);
+    let master = redis.master();
+    wait_until("the pop to block", || {
+        master.info("blocked_clients").as_deref() == Some("1")
+    });
+    redis.wait_replicated();
+
+    let replica = redis.replicas()[0];
+    replica.freeze();
+    assert_eq!(master.run("RPUSH jobs one"), 1);
+    assert!(worker.is_silent_for(Duration::from_millis(1500)));
+    replica.thaw();
+    assert_eq!(worker.read(), "one");
+}
+
+#[test]
+fn a_replica_that_joins_puts_no_write_in_doubt() {
+    let redis = Deployment::start();
+    let proxy = proxy_for(&redis).route(REPLICATED).start();
+    proxy.wait_metric("masterline_guard_replicas", 2.0);
+    let master = redis.failover(1);
+    wait_until("the old master to be left out", || {
+        proxy.metric("masterline_guard_replicas") == 1.0
+    });
+    let load = Load::builder(proxy.endpoint()).start();
+    redis.wait_settled();
+    proxy.wait_metric("masterline_guard_replicas", 2.0);
+    load.wait_flowing();
+    load.finish(&mut master.client()).assert_flawless();
+}
+
+#[test]
+fn connections_that_never_finish_tls_count_towards_the_limit_on_clients() {
+    let redis = Deployment::single();
+    let identity = Ca::generate();
+    let server = identity.issue_local();
+    let route = format!(
+        "[route.limits]\nclients = 4\n[route.tls]\ncert = {:?}\nkey = {:?}",
+        server.cert, server.key
+    );
+    let proxy = proxy_for(&redis).route(&route).start();
+    let mut silent: Vec<_> = (0..20)
+        .map(|_| TcpStream::connect(proxy.address()).unwrap())
+        .collect();
+    proxy.wait_metric(
+        r#"masterline_clients_closed_total{reason="client_limit"}"#,
+        15.0,
+    );
+    assert_eq!(silent[19].read(&mut [0]).unwrap(), 0);
+}
