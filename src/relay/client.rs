@@ -54,6 +54,10 @@ pub(super) struct Client {
     pub wrote_on: u64,
     /// It wrote since its last WAIT.
     pub unwaited: bool,
+    /// Those writes went on several links. The last may have changed nothing, and raised no offset.
+    pub scattered: bool,
+    /// A question that tests its script's error is on the link.
+    pub proving: bool,
     /// Its next WAIT would cover a write that cannot be vouched for.
     pub unvouched: bool,
     /// What CLIENT ID tells it; zero until it asks.

@@ -46,9 +46,9 @@ impl Relay {
             self.apply(id, link, entry.command, request, answer)
         };
         if stranger && self.owes_login(id) && class != Class::Reset && !reply::is_error(answer) {
-            // The password is gone, and this link has never confirmed its node's role.
+            // The password may be gone, which the door must say. This link has confirmed no role.
             self.retire_quietly(link);
-            self.admit(id);
+            self.clients[id].serial = self.next_serial();
         }
         let client = &mut self.clients[id];
         if matches!(class, Class::Reply | Class::Reset) && answer != crate::resp::write::QUEUED {
@@ -97,6 +97,8 @@ impl Relay {
         let accepted = !reply::is_error(answer);
         let client = &mut self.clients[id];
         match command.class() {
+            // An earlier command of the same transaction may have closed it.
+            _ if client.closed => {}
             Class::Auth | Class::Hello | Class::Select => {
                 return self.identified(id, link, request, answer);
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::client::Stall;
 use super::job::Job;
 use super::link::{Entry, Kind, Role};
+use super::ports::READ_AHEAD;
 use super::route::BULK;
 use super::{ClientId, LinkId, Relay};
 use crate::buffer::{Buffer, LARGE};
@@ -86,6 +87,8 @@ impl Relay {
                     ..Cost::default()
                 });
             }
+        }
+        if self.clients[id].inbox.len() + length >= READ_AHEAD {
             // It may have been paused.
             self.touch_client(id);
         }
@@ -271,6 +274,9 @@ impl Relay {
     #[inline]
     pub(super) fn note_write(&mut self, id: ClientId, link: LinkId) {
         let (client, link) = (&mut self.clients[id], &mut self.links[link]);
+        if client.wrote_on != link.serial {
+            client.scattered |= client.unwaited && client.wrote_on > self.tenure.last_serial_before;
+        }
         (client.wrote_on, client.unwaited, client.burst_wrote) = (link.serial, true, true);
         link.unsealed |= self.topology.guard.is_some();
     }
@@ -337,16 +343,23 @@ impl Relay {
         let client = &self.clients[id];
         if let Some(own) = client.own {
             let link = &mut self.links[own];
+            // A module's command may block, or be a write that the guard must confirm.
+            let unguarded = self.guard.armed_at.is_none();
             let blocks = |entry: &Entry| match entry.kind {
                 Kind::Solo if client.patience.is_some() => true,
                 _ => {
-                    client.hung_up && entry.is_request() && entry.command.class() == Class::Unknown
+                    unguarded
+                        && client.hung_up
+                        && entry.is_request()
+                        && entry.command.class() == Class::Unknown
                 }
             };
             let waits = link.entries.back().is_some_and(blocks);
             if waits || (link.tunnel && client.stall == Stall::Input) {
-                link.hang_up = true;
-                return self.touch_link(own);
+                if !std::mem::replace(&mut link.hang_up, true) {
+                    self.touch_link(own);
+                }
+                return;
             }
         }
         if client.stall == Stall::Input && client.is_settled() && client.retraction.is_none() {

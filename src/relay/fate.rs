@@ -65,8 +65,8 @@ impl Relay {
         if let Some(client) = cut_short.filter(|&client| self.clients.contains(client)) {
             self.close(client, CloseReason::PartlyAnswered);
         }
-        self.doubt_unconfirmed(id);
         self.disown(id, loss, opened);
+        self.doubt_unconfirmed(id);
         match role {
             Role::Door => self.door.lose_link(),
             Role::Probe => self.check_stuck(),
@@ -103,7 +103,7 @@ impl Relay {
     /// Returns to their clients the requests that the socket has not begun to take.
     pub(super) fn unsend(&mut self, id: LinkId) {
         let link = &self.links[id];
-        if link.written < link.log.len() && !link.tunnel && !link.is_closed() {
+        if link.has_unsent() && !link.is_closed() {
             self.recall(id, Loss::Dropped, |entry, begun| {
                 entry.is_request() && !begun
             });

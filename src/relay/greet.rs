@@ -45,8 +45,9 @@ impl Relay {
         }
         match reply::error_code(hello) {
             Some(b"NOAUTH") if owed => return,
-            // HELLO may have been renamed. Discovery has confirmed the node all the same.
-            Some(_) if hello.starts_with(b"-ERR unknown") && !self.link_profile(id).resp3 => {}
+            // HELLO may have been renamed. Discovery has confirmed the node all the same, and the
+            // error says nothing of whether a password is needed.
+            Some(_) if hello.starts_with(b"-ERR unknown") && !self.link_profile(id).resp3 => return,
             Some(_) if self.links[id].is_ready() => return,
             Some(_) => return self.on_setup(id, hello),
             None if self.is_wrong_role(id, hello) => return self.retire(id),
@@ -92,11 +93,18 @@ impl Relay {
         } else {
             code
         };
-        self.emit(Event::Refused(String::from_utf8_lossy(shown).into_owned()));
+        if is_passing(reply) || !matches!(role, Role::Own(owner) if self.is_trying(owner, profile))
+        {
+            self.emit(Event::Refused(String::from_utf8_lossy(shown).into_owned()));
+        }
         if is_passing(reply) {
             return self.lose_link(id, Loss::Broken);
         }
         match role {
+            Role::Own(owner) if self.is_trying(owner, profile) => {
+                self.lose_link(id, Loss::Dropped);
+                return self.answer_head(owner, |_, _| reply);
+            }
             Role::Own(owner) => self.close(owner, CloseReason::ReplayRefused),
             Role::Shared => {
                 self.give_up_scripts(profile);

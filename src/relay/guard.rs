@@ -61,6 +61,7 @@ impl Relay {
             let serial = self.clients[id].kept[0].link;
             if let Some(link) = self.links_where(|link| link.serial == serial).pop() {
                 self.await_replicas(id, link);
+                self.pace(link);
             }
         }
     }
@@ -166,7 +167,10 @@ impl Relay {
                 .entries
                 .front()
                 .is_some_and(|entry| entry.kind == Kind::Confirm);
-            waiting && !link.unconfirmed.is_empty() && self.has_passed(link.active_at, STALLED)
+            waiting
+                && link.paused_at.is_none()
+                && !link.unconfirmed.is_empty()
+                && self.has_passed(link.active_at, STALLED)
         };
         let stuck = self.links_where(|link| link.role == Role::Probe || overdue(link));
         let was_stuck = std::mem::replace(

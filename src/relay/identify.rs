@@ -24,12 +24,12 @@ const LOGIN_LINKS: usize = 4;
 impl Relay {
     pub(super) fn link_to_identify(&mut self, id: ClientId, job: &Job) -> Result<LinkId, Stall> {
         let client = &self.clients[id];
-        let current = client.profile;
+        let mut current = client.profile;
         let change = self
             .profile(id)
             .after(job.class(), Request(&client.inbox[..job.length]));
         let logs_in = change.as_ref().is_none_or(|change| change.logs_in);
-        let shareable = change.filter(|to| to.name.is_none() && to.profile.login != Login::Owed);
+        let shareable = change.filter(|to| to.atomic && to.profile.login != Login::Owed);
         if let Some(change) = shareable.filter(|_| !client.session().needs_link()) {
             let wanted = self.profiles.intern(change.profile);
             if wanted == current && !logs_in {
@@ -57,6 +57,10 @@ impl Relay {
                 return Err(self.dialling());
             }
             self.clients[id].pioneering = Some(wanted);
+            if logs_in && !self.owes_login(id) {
+                // Its present password may be the one that it is replacing.
+                current = wanted;
+            }
         }
         let own = self.own_link(id, current)?;
         if logs_in && !self.links[own].entries.is_empty() {
@@ -97,6 +101,11 @@ impl Relay {
         self.wake_waiting();
     }
 
+    /// Whether a link was opened with the credentials that the client is about to send.
+    pub(super) fn is_trying(&self, id: ClientId, profile: ProfileId) -> bool {
+        self.clients[id].pioneering == Some(profile) && self.clients[id].solo.is_none()
+    }
+
     /// Applies an AUTH, HELLO or SELECT. Returns what to send in place of the reply.
     pub(super) fn identified(
         &mut self,
@@ -109,15 +118,13 @@ impl Relay {
         let change = self.profile(id).after(class, request);
         let own = self.clients[id].own == Some(link);
         let accepted = !reply::is_error(answer);
-        let partial =
-            request.count() > 2 && change.as_ref().is_none_or(|change| change.name.is_some());
+        let partial = request.count() > 2 && change.as_ref().is_none_or(|change| !change.atomic);
         if own && !accepted && class == Class::Hello && partial {
-            // Some servers apply the options before the one that they reject.
             self.links[link].marked = true;
             self.retire_quietly(link);
         }
         let change = change.filter(|_| accepted)?;
-        let owed = self.owes_login(id);
+        let (owed, logs_in) = (self.owes_login(id), change.logs_in);
         self.note_login(&change.profile.login);
         let profile = self.profiles.intern(change.profile);
         self.set_profile(id, profile);
@@ -127,7 +134,8 @@ impl Relay {
         }
         if own {
             self.links[link].profile = profile;
-            if owed {
+            self.links[link].cannot_wait &= !logs_in;
+            if owed || (logs_in && self.guard.armed_at.is_some()) {
                 self.confirm_role(link);
             }
         }

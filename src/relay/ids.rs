@@ -25,7 +25,7 @@ impl Relay {
                 continue;
             };
             match letter {
-                Letter::Pin => self.clients[id].session_mut().pinned = true,
+                Letter::Pin => self.pin(id),
                 Letter::Flush => self.flush_cache(id),
                 Letter::Kill => self.close(id, CloseReason::Killed),
             }

@@ -148,6 +148,8 @@ impl Relay {
                     *job = if fits { whole } else { *job };
                     return fits;
                 }
+                // If an ACL refused MULTI, a blocking command would run, and hold up the link.
+                (class, true) if patience::timeout_at(class, request).is_some() => return false,
                 (class, true) if class.is_inert() => whole.needs.add(class),
                 _ => return false,
             }

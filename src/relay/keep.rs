@@ -171,7 +171,10 @@ impl Relay {
         }
         client.outbox.replace(base..copied, &tail);
         if doubted > 0 {
-            client.poison();
+            if let Some(link) = (client.outstanding > 0).then_some(client.link) {
+                self.unsend(link);
+            }
+            self.clients[id].poison();
         }
         self.count(Cost {
             in_doubt: doubted,

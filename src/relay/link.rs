@@ -7,7 +7,7 @@ use super::profiles::ProfileId;
 use super::{ClientId, LinkId, Relay};
 use crate::address::Address;
 use crate::buffer::Buffer;
-use crate::command::Command;
+use crate::command::{Class, Command};
 use crate::resp::scan::Scanner;
 
 /// A shared link that has owed a reply for this long takes no more requests.
@@ -252,6 +252,28 @@ impl Link {
             || (!self.entries.is_empty() && now >= self.active_at + STALLED)
     }
 
+    /// Whether it is waiting to hear that it is alive, and for nothing else.
+    pub fn owes_only_probes(&self) -> bool {
+        let probe = |entry: &Entry| matches!(entry.kind, Kind::Hello | Kind::Screen);
+        !self.entries.is_empty() && self.paused_at.is_none() && self.entries.iter().all(probe)
+    }
+
+    /// Whether it has a client's request of which the socket has taken nothing.
+    pub fn has_unsent(&self) -> bool {
+        let mut unwritten = self.log.len() - self.written;
+        let whole = |entry: &&Entry| {
+            unwritten
+                .checked_sub(entry.length)
+                .map(|rest| unwritten = rest)
+                .is_some()
+        };
+        self.entries
+            .iter()
+            .rev()
+            .take_while(whole)
+            .any(Entry::is_request)
+    }
+
     /// The client that has been given the start of a frame and not its end.
     pub fn streams_to(&self) -> Option<ClientId> {
         self.frame?.stream?.to
@@ -333,7 +355,8 @@ impl Relay {
             let client = &mut self.clients[id];
             client.outstanding -= 1;
             client.outstanding_bytes -= entry.length;
-            if entry.kind == Kind::Solo && entry.command.class() == crate::command::Class::Wait {
+            client.proving &= entry.kind != Kind::Proof;
+            if entry.kind == Kind::Solo && entry.command.class() == Class::Wait {
                 self.links[link].visitors = self.links[link].visitors.saturating_sub(1);
             }
             self.wake(id);

@@ -39,6 +39,10 @@ impl Relay {
         if client.closed || backlog < BULK.min(limit) {
             return false;
         }
+        if !state.unconfirmed.is_empty() && backlog < limit {
+            // The guard's WAIT is at most one batch away, and everybody's writes depend on it.
+            return false;
+        }
         if state.owner().is_none() {
             let alone = state
                 .entries

@@ -16,7 +16,7 @@ use crate::stats::CloseReason;
 /// The most that one read takes, so that what it brings is still in cache when it is written.
 const READ: usize = 4 * LARGE;
 /// A client whose requests wait only for its earlier ones is not read past this.
-const READ_AHEAD: usize = 4 * LARGE;
+pub(super) const READ_AHEAD: usize = 4 * LARGE;
 /// The same, for a client that Redis has not let in.
 const STRANGER_READ_AHEAD: usize = 1 << 20;
 
@@ -270,7 +270,7 @@ impl Relay {
         if link.tunnel {
             link.consume(link.written);
         }
-        if let Some(owner) = link.owner()
+        if let Some(owner) = link.owner().filter(|_| length > 0)
             && self.clients[owner].stall == Stall::Reply
             && self.clients[owner].solo.is_none()
         {

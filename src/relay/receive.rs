@@ -173,7 +173,7 @@ impl Relay {
     fn begin_stream(&mut self, id: LinkId, start: &[u8]) -> Option<Stream> {
         if self.is_push(id, start) {
             return Some(Stream {
-                to: self.links[id].owner(),
+                to: self.open_push(id),
                 is_push: true,
             });
         }
@@ -203,12 +203,19 @@ impl Relay {
 
     fn on_frame(&mut self, id: LinkId, frame: &[u8]) {
         if self.is_push(id, frame) {
-            if let Some(owner) = self.links[id].owner() {
+            if let Some(owner) = self.open_push(id) {
                 self.tell(owner, frame);
             }
         } else if !self.on_refusal(id, frame) {
             self.on_reply(id, frame, false);
         }
+    }
+
+    /// Returns who is to get a push. Replies before it can no longer be withdrawn.
+    fn open_push(&mut self, id: LinkId) -> Option<ClientId> {
+        let owner = self.links[id].owner()?;
+        self.let_stand(owner);
+        Some(owner)
     }
 
     /// Whether a frame answers no request. Its start is enough to tell.

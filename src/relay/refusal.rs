@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use super::link::{Entry, Kind};
+use super::link::{Entry, Kind, State};
 use super::receive::last_line;
 use super::{ClientId, Event, LinkId, Relay};
-use crate::command::Class;
+use crate::command::{Class, Command};
 use crate::resp::{reply, write};
 use crate::topology::{Cost, Signal};
 
@@ -67,7 +67,12 @@ impl Relay {
         let ran = entry.kind != Kind::Queued && self.clients[id].session().transaction.is_none();
         let forgeable =
             ran && matches!(entry.command.class(), Class::Script { .. } | Class::Unknown);
+        // One question behind the client's requests answers for them all.
+        let asked = forgeable
+            && refusal != Refusal::NoReplicas
+            && std::mem::replace(&mut self.clients[id].proving, true);
         match refusal {
+            _ if asked => {}
             Refusal::Replica if forgeable => {
                 self.ask_for(id, link, Kind::Proof, self.link_profile(link).hello())
             }
@@ -109,6 +114,7 @@ impl Relay {
         let client = &mut self.clients[id];
         if client.retraction.take().is_some() {
             if let Some(length) = client.solo {
+                self.spend_flags(id, Command::UNKNOWN);
                 self.finish(id, length, 1);
             }
             self.touch_client(id);
@@ -135,7 +141,9 @@ impl Relay {
 
     /// The node is not what this link needs. Nothing more is sent on it.
     pub(super) fn retire(&mut self, link: LinkId) {
-        self.turn_from(link);
+        if self.links[link].state != State::Retiring {
+            self.turn_from(link);
+        }
         self.unsend(link);
         self.retire_quietly(link);
     }

@@ -17,7 +17,16 @@ const SHUN: Duration = Duration::from_secs(2);
 
 impl Relay {
     pub(super) fn place_on_replica(&mut self, id: ClientId) {
-        let profile = self.profile_on(id, self.clients[id].serial);
+        // Clients that may refer to each other by id must be on one node.
+        let client = &self.clients[id];
+        let profile = self.profile_on(
+            id,
+            if client.session().pinned {
+                0
+            } else {
+                client.serial
+            },
+        );
         self.set_profile(id, profile);
     }
 

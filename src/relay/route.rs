@@ -3,7 +3,7 @@
 use super::client::Stall;
 use super::fate::Loss;
 use super::job::Job;
-use super::link::{Link, Role};
+use super::link::{Entry, Kind, Link, Role};
 use super::profiles::ProfileId;
 use super::{ClientId, LinkId, Relay};
 use crate::command::Class;
@@ -110,7 +110,9 @@ impl Relay {
                 own
             }
         };
-        if self.links[own].is_ready() {
+        // A link that does not answer its probe may be dead, and a write on it would be in doubt.
+        let link = &self.links[own];
+        if link.is_ready() && !(link.is_stalled(self.now) && link.owes_only_probes()) {
             Ok(own)
         } else {
             Err(self.dialling())
@@ -120,12 +122,23 @@ impl Relay {
     /// Gives a link to a client that must be on the master even while it sends nothing.
     pub(super) fn stay_present(&mut self, id: ClientId) {
         let client = &self.clients[id];
-        if client.own.is_some() || client.ended || !client.session().is_present() {
+        let in_place = client
+            .own
+            .is_some_and(|own| self.links[own].profile == client.profile);
+        if in_place || client.ended || !client.session().is_present() {
             return;
         }
         let profile = client.profile;
         if !self.gate_allows(id, Needs::default()) || self.own_link(id, profile).is_err() {
             self.enlist(id);
+        }
+    }
+
+    /// Gives a client an identity on the server, which others may refer to.
+    pub(super) fn pin(&mut self, id: ClientId) {
+        self.clients[id].session_mut().pinned = true;
+        if self.policy.read_only {
+            self.place_on_replica(id);
         }
     }
 
@@ -139,7 +152,10 @@ impl Relay {
         let sought = self.unbind(id);
         self.clients[id].own = None;
         let link = &mut self.links[own];
-        let half_restored = link.restored && !link.is_ready();
+        let replaying = |entry: &Entry| matches!(entry.kind, Kind::Setup | Kind::Requeue);
+        let half_restored = link.restored
+            && !link.is_ready()
+            && (link.queue_due || link.entries.iter().any(replaying));
         let busy = link.hang_up || link.frame.is_some() || link.paused_at.is_some();
         link.role = Role::Spare;
         (link.restored, link.queue_due, link.labelled) = (false, false, false);

@@ -15,8 +15,9 @@ impl Relay {
     pub(super) fn send_solo(&mut self, id: ClientId, job: &Job) -> Result<(), Stall> {
         let class = if job.queued { Class::Read } else { job.class() };
         let stranger = self.owes_login(id);
-        if job.class() == Class::Describe && !stranger {
-            self.clients[id].session_mut().pinned = true;
+        let redirects = job.class() == Class::Tracking && self.policy.read_only;
+        if (job.class() == Class::Describe || redirects) && !stranger {
+            self.pin(id);
         }
         let link = match class {
             Class::Auth | Class::Hello | Class::Select => self.link_to_identify(id, job)?,
@@ -28,8 +29,8 @@ impl Relay {
         }
         let client = &mut self.clients[id];
         // Inside MULTI nothing can be sent ahead of a WAIT to make it cover writes on another link.
-        client.unvouched |=
-            job.class() == Class::Wait && ![0, self.links[link].serial].contains(&client.wrote_on);
+        client.unvouched |= job.class() == Class::Wait
+            && (client.scattered || ![0, self.links[link].serial].contains(&client.wrote_on));
         let transaction = client.session().transaction.as_ref();
         match class {
             Class::Tunnel if !stranger => return self.open_tunnel(id, link),
@@ -81,6 +82,18 @@ impl Relay {
         );
         self.spend_flags(id, job.command);
         self.finish(id, job.length, job.preface + 1);
+    }
+
+    /// The same, for the request at the head of the inbox.
+    pub(super) fn answer_head<'a>(
+        &mut self,
+        id: ClientId,
+        reply: impl FnOnce(&Self, &Job) -> &'a [u8],
+    ) {
+        let head = Request::each(&self.clients[id].inbox).next();
+        if let Some(job) = head.map(|request| self.plan(id, request.0.len())) {
+            self.answer(id, &job, reply(self, &job));
+        }
     }
 
     /// Ends the request at the head of the inbox.

@@ -249,6 +249,11 @@ impl Relay {
                 self.lose_link(id, Loss::Switched)
             }
             (State::Ready, Role::Probe) => {}
+            (State::Ready, _)
+                if link.owes_only_probes() && self.has_passed(link.active_at, HANDSHAKE) =>
+            {
+                self.lose_link(id, Loss::Broken)
+            }
             (State::Ready, Role::Shared) if owes && link.is_stalled(self.now) => {
                 self.seek_way_around(id)
             }
@@ -277,7 +282,7 @@ impl Relay {
             .patience
             .as_ref()
             .and_then(|patience| patience.deadline);
-        let (Some(deadline), Some(length)) = (deadline, self.clients[owner].solo) else {
+        let (Some(deadline), Some(_)) = (deadline, self.clients[owner].solo) else {
             return;
         };
         // A master that has only stalled could still serve the pop, and the element would be lost.
@@ -290,10 +295,7 @@ impl Relay {
         self.sweeps.unsettled = true;
         if self.has_passed(deadline, OVERDUE) {
             self.lose_link(id, Loss::Dropped);
-            if !self.clients[owner].closed {
-                let job = self.plan(owner, length);
-                self.answer(owner, &job, self.timed_out(owner, job.command));
-            }
+            self.answer_head(owner, |relay, job| relay.timed_out(owner, job.command));
         }
     }
 

@@ -25,15 +25,17 @@ impl Relay {
         if counts && (client.unvouched || wrote_on <= self.tenure.last_serial_before) {
             self.may_answer(id)?;
             let client = &mut self.clients[id];
-            (client.unvouched, client.unwaited) = (false, false);
+            (client.unvouched, client.unwaited, client.scattered) = (false, false, false);
             self.answer(id, job, self.timed_out(id, job.command));
             return Ok(());
         }
-        let may_visit = counts && !session.is_listening() && session.tracking.is_none();
+        let scattered = client.scattered;
+        let may_visit =
+            counts && !scattered && !session.is_listening() && session.tracking.is_none();
         let mut shared = self.profiles[client.profile].shared.iter().copied();
         let visit = shared.find(|&link| may_visit && self.links[link].serial == wrote_on);
         let link = visit.map_or_else(|| self.link_for(id, job), Ok)?;
-        if counts && self.links[link].serial != wrote_on {
+        if counts && (scattered || self.links[link].serial != wrote_on) {
             self.ask_for(
                 id,
                 link,
@@ -87,7 +89,7 @@ impl Relay {
     pub(super) fn waited(&mut self, id: ClientId, command: Command) -> Option<Vec<u8>> {
         let client = &mut self.clients[id];
         client.session_mut().waits = true;
-        client.unwaited = false;
+        (client.unwaited, client.scattered) = (false, false);
         std::mem::take(&mut client.unvouched).then(|| self.timed_out(id, command).to_vec())
     }
 

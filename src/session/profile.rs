@@ -41,6 +41,9 @@ pub struct Change<'a> {
     pub name: Option<&'a [u8]>,
     /// It carries credentials.
     pub logs_in: bool,
+    /// It does one thing, so a server that rejects it has changed nothing. Some apply the options
+    /// of a HELLO up to the one that they reject.
+    pub atomic: bool,
 }
 
 impl Profile {
@@ -71,6 +74,7 @@ impl Profile {
             profile,
             name,
             logs_in,
+            atomic: name.is_none() && request.count() <= 5,
         })
     }
 

@@ -29,6 +29,8 @@ use crate::stats::CloseReason;
 /// A warning is not repeated sooner.
 const WARN_EVERY: Duration = Duration::from_secs(60);
 const MOST_WARNINGS: usize = 16;
+/// Carrying out orders can lead to more. After this many rounds the sockets are looked at first.
+const MOST_ROUNDS: usize = 16;
 
 pub(super) struct Port {
     name: String,
@@ -172,16 +174,16 @@ impl Port {
                 return Poll::Ready(true);
             }
         }
-        if self.again.is_empty() && !spin {
+        if self.again.is_empty() && !spin && !self.relay.has_work() {
             Poll::Pending
         } else {
             Poll::Ready(true)
         }
     }
 
-    /// Does all that the relay orders.
+    /// Does what the relay orders, as far as one turn allows.
     fn carry_out(&mut self, cx: &mut Context<'_>) {
-        loop {
+        for _ in 0..MOST_ROUNDS {
             self.relay.advance();
             while let Some(id) = self.relay.poll_link() {
                 self.flush_link(id);

@@ -1,6 +1,7 @@
 //! Runs the real `masterline` binary against real Redis and Sentinel processes.
 
 mod command_table;
+mod corners;
 mod credentials;
 mod differential;
 mod discovery;
@@ -8,7 +9,6 @@ mod drills;
 mod fate;
 mod faults;
 mod features;
-mod guarding;
 mod identity;
 mod links;
 mod neighbours;

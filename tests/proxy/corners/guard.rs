@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use testkit::{Ca, Deployment, Load, wait_until};
 
+use super::steady;
 use crate::proxy_for;
 
 const REPLICATED: &str = "durability = 'replicated'";
 
 #[test]
 fn an_element_popped_after_blocking_waits_for_the_replicas() {
-    let redis = Deployment::start();
-    redis.set_down_after(Duration::from_secs(600));
+    let redis = steady().start();
     let proxy = proxy_for(&redis).route(REPLICATED).start();
     proxy.wait_metric("masterline_guard_replicas", 2.0);
     let mut worker = proxy.client();
@@ -66,4 +66,40 @@ fn connections_that_never_finish_tls_count_towards_the_limit_on_clients() {
         15.0,
     );
     assert_eq!(silent[19].read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_write_behind_one_in_doubt_is_not_run() {
+    let redis = steady().replicas(1).start();
+    let proxy = proxy_for(&redis).route(REPLICATED).start();
+    let (mut client, master) = (proxy.client(), redis.master());
+    assert_eq!(client.run("SET warm 1"), "OK");
+    redis.replicas()[0].freeze();
+    client.send(["SET", "first", "1"]);
+    wait_until("the first write to run", || master.run("GET first") == "1");
+    client.send(["SET", "second", "1"]);
+    // The worker has read that by the time that it answers a newer client.
+    assert_eq!(proxy.client().run("QUIT"), "OK");
+    master.run("CLIENT KILL TYPE normal");
+    client.read().assert_error("INDOUBT");
+    client.read().assert_error("NOMASTER");
+    assert_eq!(master.run("EXISTS second"), 0);
+}
+
+#[test]
+fn a_client_that_does_not_read_holds_nobody_elses_writes() {
+    let redis = steady().replicas(1).start();
+    let proxy = proxy_for(&redis).route(REPLICATED).start();
+    let (mut deaf, mut other) = (proxy.client(), proxy.client());
+    other.call([b"SET".to_vec(), b"big".to_vec(), vec![b'x'; 30_000]]);
+    deaf.run("CLIENT SETNAME deaf");
+    for round in 1..=400 {
+        deaf.send_all(&["GET big", "INCR n"]);
+        assert_eq!(other.run("INCR m"), round);
+    }
+    assert!(
+        deaf.read_many(800)
+            .iter()
+            .all(|reply| reply.error_code().is_none())
+    );
 }

@@ -1,0 +1,16 @@
+//! Rare orders of events, each of which could break a promise.
+
+mod guard;
+mod logins;
+mod stalls;
+
+use testkit::{Deployment, DeploymentBuilder, PATIENCE};
+
+/// A master that no stall gets replaced.
+fn lone_master() -> DeploymentBuilder {
+    steady().replicas(0).sentinels(1)
+}
+
+fn steady() -> DeploymentBuilder {
+    Deployment::builder().down_after(PATIENCE)
+}
