@@ -1,10 +1,19 @@
 //! Log output on standard error. One event is one line, whatever text it carries.
+//!
+//! Discovery and the workers log from their own threads, so a reader that stalls loses lines and
+//! stalls nobody. The next line that gets through says how many were lost.
 
 use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::Mutex;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tracing::Level;
 
 use crate::config::LogFormat;
+
+/// A pipe that reports room takes this much without blocking.
+const PIPE_BUF: usize = 4096;
 
 pub fn start(format: LogFormat, level: Level) {
     // Reporting a failed write would panic on the same broken descriptor.
@@ -12,10 +21,15 @@ pub fn start(format: LogFormat, level: Level) {
         .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false);
+    let output = Impatient {
+        output: io::stderr(),
+        format,
+        lost: 0,
+    };
     match format {
-        LogFormat::Text => builder.with_writer(|| OneLine(io::stderr())).init(),
+        LogFormat::Text => builder.with_writer(Mutex::new(OneLine(output))).init(),
         LogFormat::Json => (builder.json().flatten_event(true))
-            .with_writer(io::stderr)
+            .with_writer(Mutex::new(output))
             .init(),
     }
 }
@@ -49,9 +63,79 @@ impl<W: Write> Write for OneLine<W> {
     }
 }
 
+/// Takes one line in each write, and drops what the output has no room for.
+struct Impatient<W> {
+    output: W,
+    format: LogFormat,
+    lost: u64,
+}
+
+impl<W: Write + AsFd> Impatient<W> {
+    fn offer(&mut self, line: &[u8]) -> bool {
+        line.chunks(PIPE_BUF).all(|chunk| {
+            let mut wanted = [PollFd::new(&self.output, PollFlags::OUT)];
+            let is_full = poll(&mut wanted, Some(&Timespec::default())) == Ok(0);
+            !is_full && self.output.write_all(chunk).is_ok()
+        })
+    }
+
+    fn own_up(&mut self) -> bool {
+        let message = format!(
+            "{} log lines were lost: nobody read them in time",
+            self.lost
+        );
+        let notice = match self.format {
+            LogFormat::Text => format!("WARN {message}\n"),
+            LogFormat::Json => format!("{{\"level\":\"WARN\",\"message\":\"{message}\"}}\n"),
+        };
+        self.offer(notice.as_bytes())
+    }
+}
+
+impl<W: Write + AsFd> Write for Impatient<W> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self.lost > 0 && self.own_up() {
+            self.lost = 0;
+        }
+        if !self.offer(line) {
+            self.lost += 1;
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
+
+    #[test]
+    fn a_stalled_reader_blocks_nobody_and_hears_what_it_missed() {
+        let (mut reader, output) = io::pipe().unwrap();
+        let mut log = Impatient {
+            output,
+            format: LogFormat::Text,
+            lost: 0,
+        };
+        let mut taken = 0;
+        while log.lost < 3 {
+            log.write_all(b"line\n").unwrap();
+            taken += usize::from(log.lost == 0);
+        }
+        reader.read_exact(&mut vec![0; 5 * taken]).unwrap();
+        log.write_all(b"next\n").unwrap();
+        drop(log);
+        let rest = io::read_to_string(reader).unwrap();
+        assert_eq!(
+            rest,
+            "WARN 3 log lines were lost: nobody read them in time\nnext\n"
+        );
+    }
 
     #[test]
     fn outside_text_cannot_forge_a_line() {
