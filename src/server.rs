@@ -120,12 +120,6 @@ impl Server {
         })
     }
 
-    fn apply(&mut self, config: &Config) -> Result<(), ServerError> {
-        let plans = route::plan(config, &self.routes, false)?;
-        self.commit(config, plans);
-        Ok(())
-    }
-
     fn commit(&mut self, config: &Config, plans: Vec<Plan>) {
         self.shared.drain_timeout = config.drain_timeout;
         while self.shared.draining.try_join_next().is_some() {}

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::env;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use super::document::{
@@ -109,7 +110,8 @@ impl Document {
             (None, Some(path), None) => password_in(&self.directory.join(path))?,
             (None, None, Some(name)) => match env::var(name) {
                 Ok(password) if !password.is_empty() => password,
-                _ => return invalid(format!("password_env: the variable {name} is not set")),
+                // Without the name, in whose place a template may have put the password.
+                _ => return invalid("password_env does not name a variable that is set"),
             },
             _ => return invalid("set only one of password, password_file and password_env"),
         };
@@ -206,7 +208,7 @@ fn check_lending(route: &Route) -> Result<(), ConfigError> {
 
 fn check_distinct(config: &Config) -> Result<(), ConfigError> {
     let admin = Endpoint::Tcp(config.admin.clone());
-    let mut endpoints = HashSet::from([&admin]);
+    let mut endpoints = vec![&admin];
     let mut masters = HashSet::new();
     for route in &config.routes {
         if route.master.is_none() && config.routes.len() > 1 {
@@ -216,11 +218,30 @@ fn check_distinct(config: &Config) -> Result<(), ConfigError> {
             return invalid(format!("two routes have the master {:?}", route.name()));
         }
         for (at, _) in route.listeners() {
-            let any_port = matches!(at, Endpoint::Tcp(address) if address.port == 0);
-            if !endpoints.insert(at) && !any_port {
-                return invalid(format!("two listeners have the address {at}"));
+            if let Some(other) = endpoints.iter().find(|other| may_overlap(at, other)) {
+                return invalid(format!("two listeners overlap: {other} and {at}"));
             }
+            endpoints.push(at);
         }
     }
     Ok(())
+}
+
+/// The kernel is no judge of this: in a reload or a takeover it would let them share the clients.
+fn may_overlap(one: &Endpoint, other: &Endpoint) -> bool {
+    let specific = |host: &str| {
+        let ip = host.parse::<IpAddr>().ok()?.to_canonical();
+        (!ip.is_unspecified()).then_some(ip)
+    };
+    match (one, other) {
+        (Endpoint::Tcp(one), Endpoint::Tcp(other)) if one.port == other.port && one.port != 0 => {
+            let ips = specific(&one.host).zip(specific(&other.host));
+            ips.is_none_or(|(one, other)| one == other)
+        }
+        (Endpoint::Unix(one), Endpoint::Unix(other)) if one.file_name() == other.file_name() => {
+            let folder = |path: &Path| Path::new(".").join(path.parent()?).canonicalize().ok();
+            one == other || folder(one).is_some_and(|it| Some(it) == folder(other))
+        }
+        _ => false,
+    }
 }

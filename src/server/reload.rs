@@ -11,8 +11,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
+use super::route::{self, Running};
 use super::{Launch, Server};
-use crate::config::{Config, ConfigError, Document, Source};
+use crate::config::{Config, Document, Source};
 use crate::os::{self, Phase};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -38,19 +39,27 @@ impl Reloader {
         }
     }
 
-    /// May be cancelled at any point: settings are applied between two waits.
+    /// May be cancelled at any point: a plan is committed between two waits.
     pub async fn run(mut self, server: &mut Server, mut hangups: Signal) -> Infallible {
+        // A rotation that succeeds must not hide a config file that was refused.
+        let mut file_applied = true;
         loop {
             tokio::select! {
                 Some(()) = hangups.recv() => {
                     os::announce(Phase::Reloading);
                     let outcome = self.reload(server).await;
-                    report(server, "SIGHUP", outcome);
+                    file_applied = outcome.is_ok();
+                    server.shared.metrics.reloaded(file_applied);
+                    report("SIGHUP", outcome);
                     os::announce(Phase::Ready);
                 }
                 seen = self.rotation() => {
-                    let outcome = seen.clone().and_then(|config| apply(server, &config));
-                    report(server, "rotated files", outcome);
+                    let outcome = match &seen {
+                        Ok(config) => apply(server, config).await,
+                        Err(cause) => Err(cause.clone()),
+                    };
+                    server.shared.metrics.reloaded(outcome.is_ok() && file_applied);
+                    report("rotated files", outcome);
                     self.seen = seen;
                 }
             }
@@ -61,10 +70,10 @@ impl Reloader {
         let source = self.source.clone();
         let (config, document) = aside(move || {
             let document = source.load()?;
-            Ok((document.resolve()?, document))
+            document.resolve().map(|config| (config, document))
         })
         .await?;
-        apply(server, &config)?;
+        apply(server, &config).await?;
         for (key, changed) in [
             ("admin", config.admin != self.at_start.admin),
             ("threads", config.threads != self.at_start.threads),
@@ -102,22 +111,25 @@ impl Reloader {
     }
 }
 
-fn apply(server: &mut Server, config: &Config) -> Result<(), String> {
-    server.apply(config).map_err(|error| error.to_string())
+async fn apply(server: &mut Server, config: &Config) -> Result<(), String> {
+    let holdings: Vec<_> = server.routes.iter().map(Running::holdings).collect();
+    let wanted = config.clone();
+    let plans = aside(move || route::plan(&wanted, &holdings, false)).await?;
+    server.commit(config, plans);
+    Ok(())
 }
 
-fn report(server: &Server, trigger: &str, outcome: Result<(), String>) {
-    server.shared.metrics.reloaded(outcome.is_ok());
+fn report(trigger: &str, outcome: Result<(), String>) {
     match outcome {
         Ok(()) => info!(trigger, "reloaded"),
         Err(cause) => error!(trigger, "reload failed, and nothing has changed: {cause}"),
     }
 }
 
-/// Reads files on another thread: this one follows Sentinel, and a mount can hang.
-async fn aside<T: Send + 'static>(
-    read: impl FnOnce() -> Result<T, ConfigError> + Send + 'static,
+/// Blocks on another thread: this one follows Sentinel, and a mount or a name server can hang.
+async fn aside<T: Send + 'static, E: ToString + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, String> {
-    let outcome = spawn_blocking(read).await.map_err(|e| e.to_string())?;
+    let outcome = spawn_blocking(work).await.map_err(|e| e.to_string())?;
     outcome.map_err(|error| error.to_string())
 }

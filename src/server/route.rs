@@ -3,6 +3,7 @@
 //! A listener keeps its clients while its route, its address and its use of TLS stay the same.
 
 use std::mem;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tracing::{info, warn};
@@ -33,11 +34,19 @@ pub(super) struct Plan {
     openings: Vec<Opening>,
 }
 
+/// What planning needs to know of a running route, in a form that another thread can take.
+pub(super) struct Holdings {
+    master: Option<String>,
+    /// The name that Sentinel gave.
+    learned: Option<String>,
+    doors: Vec<(Purpose, Arc<Listener>)>,
+}
+
 /// A listener that the workers serve.
 struct Door {
     purpose: Purpose,
     /// A copy of the workers' socket.
-    listener: Listener,
+    listener: Arc<Listener>,
     handle: ServiceHandle,
 }
 
@@ -49,7 +58,7 @@ struct Opening {
 }
 
 /// What a listener cannot change under its clients.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Purpose {
     endpoint: Endpoint,
     read_only: bool,
@@ -57,9 +66,11 @@ struct Purpose {
 }
 
 /// One plan for each route of `config`. Dropping them undoes everything.
+///
+/// This blocks: it resolves names, and may read the system's roots.
 pub(super) fn plan(
     config: &Config,
-    running: &[Running],
+    running: &[Holdings],
     takeover: bool,
 ) -> Result<Vec<Plan>, ServerError> {
     let plan = |route: &Route| {
@@ -71,12 +82,11 @@ pub(super) fn plan(
         };
         let mut openings = Vec::new();
         for (purpose, policy) in purposes(route) {
-            if continues.is_some_and(|index| running[index].door(&purpose).is_some()) {
+            if continues.is_some_and(|index| running[index].serves(&purpose)) {
                 continue;
             }
             let held = running.iter().flat_map(|route| &route.doors);
-            let listener =
-                sockets::obtain(&purpose.endpoint, held.map(|door| &door.listener), options)?;
+            let listener = sockets::obtain(&purpose.endpoint, held.map(|(_, it)| &**it), options)?;
             openings.push(Opening {
                 purpose,
                 policy,
@@ -119,7 +129,27 @@ impl Plan {
     }
 }
 
+impl Holdings {
+    /// Spelling out the name that was learned from Sentinel does not make another route.
+    fn continues_as(&self, route: &Route) -> bool {
+        self.master == route.master || (route.master.is_some() && self.learned == route.master)
+    }
+
+    fn serves(&self, purpose: &Purpose) -> bool {
+        self.doors.iter().any(|(served, _)| served == purpose)
+    }
+}
+
 impl Running {
+    pub fn holdings(&self) -> Holdings {
+        let share = |door: &Door| (door.purpose.clone(), Arc::clone(&door.listener));
+        Holdings {
+            master: self.settings.master.clone(),
+            learned: self.follower.status().borrow().name.clone(),
+            doors: self.doors.iter().map(share).collect(),
+        }
+    }
+
     pub fn name(&self) -> &str {
         self.settings.name()
     }
@@ -152,16 +182,6 @@ impl Running {
             follower,
             doors: Vec::new(),
         }
-    }
-
-    /// Spelling out the name that was learned from Sentinel does not make another route.
-    fn continues_as(&self, route: &Route) -> bool {
-        self.settings.master == route.master
-            || (route.master.is_some() && self.follower.status().borrow().name == route.master)
-    }
-
-    fn door(&self, purpose: &Purpose) -> Option<&Door> {
-        self.doors.iter().find(|door| door.purpose == *purpose)
     }
 
     fn change(&mut self, settings: Route, legs: Legs, shared: &mut Shared) {
@@ -200,7 +220,7 @@ impl Running {
         });
         self.doors.push(Door {
             purpose: opening.purpose,
-            listener: opening.listener,
+            listener: Arc::new(opening.listener),
             handle,
         });
     }

@@ -76,6 +76,14 @@ fn rotating_certificates_and_passwords_and_a_bad_reload_disturb_no_client() {
     );
     assert_eq!(trusting(&new_ca).connect().run("PING"), "PONG");
 
+    let mend = || publish(mount.path(), "..4", &new_ca.issue_local(), "new");
+    assert!(after_reload(&proxy, mend).contains("reloaded"));
+    assert_eq!(
+        proxy.metric("masterline_last_reload_successful"),
+        0.0,
+        "the file is still bad"
+    );
+
     load.wait_flowing();
     load.finish(&mut redis.node(0).client()).assert_flawless();
     assert!(

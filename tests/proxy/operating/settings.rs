@@ -79,6 +79,16 @@ fn a_wrong_key_or_value_is_named_with_its_line() {
 fn settings_that_cannot_work_together_are_refused() {
     for (text, cause) in [
         ("# Nothing.", "holds no settings"),
+        ("[[route]]\nread_listen = 'localhost:6479'", "two listeners"),
+        ("[[route]]\nread_listen = '0.0.0.0:6479'", "two listeners"),
+        (
+            "[[route]]\nread_listen = '[::ffff:127.0.0.1]:6479'",
+            "two listeners",
+        ),
+        (
+            "[[route]]\nlisten = 'unix:/s'\nread_listen = 'unix:/tmp/../s'",
+            "two listeners",
+        ),
         ("threads = 0", "threads must be"),
         ("threads = 100000", "threads must be"),
         ("route = []", "routes"),
@@ -101,7 +111,7 @@ fn settings_that_cannot_work_together_are_refused() {
         ),
         (
             "[[route]]\nsentinel.password_env = 'ABSENT'",
-            "ABSENT is not set",
+            "password_env does not name",
         ),
         (
             "[[route]]\nsentinel.password_file = 'absent'",
@@ -140,6 +150,7 @@ fn no_message_quotes_a_password() {
     }
     let url = "redis://:8675309@host:26379";
     for outcome in [
+        check("[[route]]\nredis.password_env = '8675309'"),
         check(format!("[[route]]\nsentinels = '{url}'")),
         run(&["check"], &[("MASTERLINE_SENTINEL", url)]),
     ] {
