@@ -140,7 +140,7 @@ fn routes_come_move_and_go_while_another_keeps_its_clients() {
     assert!(!is_listening(&second));
     assert!(!proxy.get("/metrics").body.contains("route=\"other\""));
     wait_until("the proxy to leave the other sentinel", || {
-        other.sentinel(0).info("connected_clients").unwrap() == "1"
+        other.sentinel(0).run("CLIENT LIST").text().lines().count() == 1
     });
 
     load.wait_flowing();

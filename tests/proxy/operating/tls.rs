@@ -83,8 +83,10 @@ fn large_values_cross_tls_whole() {
 fn certificates_without_addresses_verify_when_sentinel_announces_addresses() {
     let redis = Deployment::builder().replicas(0).sentinels(1).tls().start();
     let named = redis.ca().issue(&["redis.test", "localhost"]);
-    let (cert, key) = (named.cert.display(), named.key.display());
-    let set = format!("CONFIG SET tls-cert-file {cert} tls-key-file {key}");
+    // Before Redis 7.0 CONFIG SET takes one parameter, so the key is replaced in its file.
+    let key_file = redis.node(0).run("CONFIG GET tls-key-file");
+    std::fs::copy(&named.key, key_file.field("tls-key-file").text()).unwrap();
+    let set = format!("CONFIG SET tls-cert-file {}", named.cert.display());
     assert_eq!(redis.node(0).run(&set), "OK");
     let root = redis.ca().cert();
     let with = |keys: &str, ca| {
