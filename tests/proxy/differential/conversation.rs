@@ -184,15 +184,19 @@ const NAMES: u8 = 4;
 
 pub type Request = Vec<u8>;
 
-/// Whether the server's own answer depends on how the bytes around this request arrive.
-fn depends_on_timing(template: &str) -> bool {
+/// Whether this request meets a fault of the server under test, which the proxy need not copy.
+fn meets_a_quirk(template: &str) -> bool {
     let version = server_version();
-    // These servers parse ahead of a blocked command, and can then overlook what they parsed.
-    let parses_ahead = version.major >= 8;
-    // These leave a failed login unanswered while an earlier reply is unsent.
-    let drops_refusals = version.at_least(7, 2) && !version.valkey;
-    (parses_ahead && BLOCKING.contains(&template))
-        || (drops_refusals && template.ends_with("wrong"))
+    if BLOCKING.contains(&template) {
+        // These servers parse ahead of a blocked command, and can then overlook what they parsed.
+        version.major >= 8
+    } else if template.ends_with("wrong") {
+        // These leave a failed login unanswered while an earlier reply is unsent.
+        version.at_least(7, 2) && !version.valkey
+    } else {
+        // These silence pushes along with replies.
+        template.starts_with("CLIENT REPLY") && !version.at_least(7, 0)
+    }
 }
 
 /// Writes one client's requests.
@@ -298,7 +302,7 @@ impl Author {
 
     fn say(&mut self, templates: &[&str]) {
         let template = self.pick(templates);
-        if depends_on_timing(template) {
+        if meets_a_quirk(template) {
             return self.say(DATA);
         }
         let mut words: Vec<_> = template.split(' ').map(|word| self.word(word)).collect();
@@ -340,7 +344,8 @@ impl Author {
 
     fn value(&mut self) -> Vec<u8> {
         let length = match self.rng.u8(..100) {
-            0 => self.rng.usize(16_000..150_000),
+            // Some releases of Redis 6 lack the size limit that the proxy applies before a login.
+            0 if server_version().at_least(7, 0) => self.rng.usize(16_000..150_000),
             1..=20 => {
                 return self
                     .pick(&["", "\r\n", "*1\r\n$4\r\nQUIT\r\n", "-LOADING"])

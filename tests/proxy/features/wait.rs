@@ -31,8 +31,13 @@ fn wait_covers_the_clients_own_writes_and_stalls_no_other() {
     let (master, replica) = (stage.redis.master(), stage.redis.replicas()[0]);
     for command in commands() {
         for protocol in PROTOCOLS {
-            let [mut stepping, mut pipelining, mut moved, mut other] =
-                [protocol; 4].map(|protocol| stage.client(protocol));
+            let [
+                mut stepping,
+                mut pipelining,
+                mut moved,
+                mut queuing,
+                mut other,
+            ] = [protocol; 5].map(|protocol| stage.client(protocol));
             stage.redis.wait_replicated();
             replica.freeze();
 
@@ -45,7 +50,7 @@ fn wait_covers_the_clients_own_writes_and_stalls_no_other() {
             );
             moved.pipeline(&["INCR key", "SELECT 1", "WATCH key", "UNWATCH"]);
             assert_eq!(replicas(&moved.run(&briefly)), 0);
-            let inside = moved.pipeline(&["INCR key", "MULTI", &briefly, "EXEC"]);
+            let inside = queuing.pipeline(&["INCR key", "MULTI", &briefly, "EXEC"]);
             assert_eq!(replicas(&inside[3].items()[0]), 0);
 
             stepping.send_all(&[format!("{command} 0")]);
@@ -69,9 +74,9 @@ fn a_write_on_the_former_master_is_never_confirmed(how: Failover) {
             // There are never that many replicas.
             waiting.send_all(&[format!("{command}0 0")]);
             writers.push((command, idle, waiting));
+            wait_blocked(old, writers.len());
         }
     }
-    wait_blocked(old, writers.len());
 
     let master = stage.fail_over(how);
     wait_until("the other replica to follow", || {

@@ -35,7 +35,6 @@ fn assert_like_redis(redis: &Deployment, requests: &[&[u8]], half_close: bool) {
 
 #[test]
 fn malformed_requests_get_the_errors_of_redis() {
-    let endless = |start: &str| [start.as_bytes(), &[b'1'; 70_000]].concat();
     let requests: &[&[u8]] = &[
         b"*x\r\n",
         b"*\r\n",
@@ -59,28 +58,40 @@ fn malformed_requests_get_the_errors_of_redis() {
         b"QUIT\r\n*x\r\n",
         b"POST / HTTP/1.1\r\n",
         b"host: localhost\r\n",
-        &endless(""),
-        &endless("*"),
-        &endless("*1\r\n$"),
     ];
     assert_like_redis(&Deployment::single(), requests, false);
 }
 
+/// The texts are spelled out, since old servers lack some limits and Redis 8 can overlook others.
 #[test]
-fn a_client_that_owes_a_password_gets_the_limits_of_redis() {
+fn oversized_requests_meet_the_limits_of_redis() {
     let redis = Stage::deployment().password("secret").start();
-    let long = format!(
-        "AUTH secret\r\n*2\r\n$4\r\nECHO\r\n$20000\r\n{}\r\n",
-        "x".repeat(20_000)
-    );
-    let requests: &[&[u8]] = &[
-        b"*11\r\n",
-        b"*1\r\n$16385\r\n",
-        b"GET key\r\nAUTH wrong\r\n*11\r\n",
-        b"AUTH secret\r\n*11\r\n",
-        long.as_bytes(),
-    ];
-    assert_like_redis(&redis, requests, true);
+    let proxy = proxy_for(&redis).start();
+    let digits = "1".repeat(70_000);
+    for (logged_in, request, error) in [
+        (false, "*11\r\n".into(), "unauthenticated multibulk length"),
+        (
+            false,
+            "*1\r\n$16385\r\n".into(),
+            "unauthenticated bulk length",
+        ),
+        (true, digits.clone(), "too big inline request"),
+        (true, format!("*{digits}"), "too big mbulk count string"),
+        (
+            true,
+            format!("*1\r\n${digits}"),
+            "too big bulk count string",
+        ),
+    ] {
+        let mut client = proxy.client();
+        if logged_in {
+            // The login lifts the limits for the requests that are right behind it.
+            client.send_all(&["AUTH secret", &format!("ECHO {digits}")]);
+            assert_eq!(client.read_many(2), ["OK", &digits]);
+        }
+        let expected = format!(r"-ERR Protocol error: {error}\r\n");
+        assert_eq!(transcript(client, request.as_bytes(), false), expected);
+    }
 }
 
 #[test]
