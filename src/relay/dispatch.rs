@@ -298,13 +298,15 @@ impl Relay {
             return Err(Stall::Reply);
         }
         let client = &mut self.clients[id];
-        if let Some(own) = client.own.filter(|&own| self.links[own].tunnel) {
+        let judged = !matches!(error, ProtocolError::TooLarge(_));
+        if let Some(own) = client.own.filter(|&own| judged && self.links[own].tunnel) {
             // Only Redis knows which replies must come before the error.
             let all = client.inbox.len();
             self.links[own]
                 .log
                 .take_from(&mut client.inbox, all, &mut self.pool);
             client.ended = true;
+            self.touch_link(own);
             return Err(Stall::Input);
         }
         let reason = match error {
@@ -355,6 +357,10 @@ impl Relay {
                 }
             };
             let waits = link.entries.back().is_some_and(blocks);
+            let left = client.hung_up || self.draining.is_some();
+            if link.tunnel && !left {
+                return;
+            }
             if waits || (link.tunnel && client.stall == Stall::Input) {
                 if !std::mem::replace(&mut link.hang_up, true) {
                     self.touch_link(own);

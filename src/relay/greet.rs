@@ -45,9 +45,14 @@ impl Relay {
         }
         match reply::error_code(hello) {
             Some(b"NOAUTH") if owed => return,
-            // HELLO may have been renamed. Discovery has confirmed the node all the same, and the
-            // error says nothing of whether a password is needed.
-            Some(_) if hello.starts_with(b"-ERR unknown") && !self.link_profile(id).resp3 => return,
+            // HELLO may be renamed, or on Redis 6.0 need a right. Discovery has confirmed the node
+            // all the same, and the error says nothing of whether a password is needed.
+            Some(code)
+                if (code == b"NOPERM" || hello.starts_with(b"-ERR unknown"))
+                    && !self.link_profile(id).resp3 =>
+            {
+                return;
+            }
             Some(_) if self.links[id].is_ready() => return,
             Some(_) => return self.on_setup(id, hello),
             None if self.is_wrong_role(id, hello) => return self.retire(id),
