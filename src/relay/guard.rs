@@ -9,8 +9,10 @@ use super::client::Stall;
 use super::fate::Loss;
 use super::job::Job;
 use super::link::{Kind, Link, Role, STALLED};
+use super::wait::FENCE;
 use super::{ClientId, Event, LinkId, Relay};
 use crate::resp::{reply, write};
+use crate::session::Needs;
 
 /// How long the replicas get. The proxy's own clock allows a little more, for a silent master.
 const TIMEOUT_MS: &str = "1000";
@@ -75,6 +77,31 @@ impl Relay {
         if state.barrier.is_none() {
             state.unsealed = true;
             self.touch_link(link);
+        }
+    }
+
+    /// Has a kept pop whose link is gone confirmed on another.
+    pub(super) fn reconfirm_pop(&mut self, id: ClientId) {
+        let client = &self.clients[id];
+        let Some(serial) = client
+            .kept
+            .last()
+            .filter(|kept| kept.pop)
+            .map(|kept| kept.link)
+        else {
+            return;
+        };
+        let orphaned = self.guard.armed_at.is_some()
+            && self.links_where(|link| link.serial == serial).is_empty();
+        if orphaned
+            && self.master_allows(Needs::default())
+            && let Ok(link) = self.own_link(id, client.profile)
+            && self.links[link].barrier.is_none()
+            && let Some(kept) = self.clients[id].kept.last_mut()
+        {
+            kept.link = self.links[link].serial;
+            self.ask(link, Kind::Ignored, &write::request(&FENCE));
+            self.await_replicas(id, link);
         }
     }
 

@@ -198,6 +198,7 @@ impl Relay {
             });
             !kept.pop && now >= due
         });
+        self.reconfirm_pop(id);
         // With no new master to ask again, withholding the element would lose it for certain.
         self.release_kept(id, |kept| kept.pop && now >= kept.answered_at + hold);
     }

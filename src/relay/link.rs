@@ -13,6 +13,11 @@ use crate::resp::scan::Scanner;
 /// A shared link that has owed a reply for this long takes no more requests.
 pub(super) const STALLED: Duration = Duration::from_millis(250);
 
+/// The most that gathering requests may add to their latency.
+pub(super) const NEAR: Duration = Duration::from_micros(100);
+/// A batch is written at once when it has this many runs of requests, or this many bytes.
+const BATCH: (u32, usize) = (32, 16 * 1024);
+
 #[derive(Debug)]
 pub(super) struct Link {
     pub serial: u64,
@@ -32,6 +37,12 @@ pub(super) struct Link {
     pub active_at: Instant,
     /// When it last carried a client's request.
     pub used_at: Instant,
+    /// When the oldest unanswered request was written, until the node is known to be near.
+    pub sent_at: Option<Instant>,
+    /// It has made a round trip in less than [`NEAR`].
+    pub near: bool,
+    /// How many times entries were added since it was last written.
+    pub gathered: u32,
     /// When the entry that is being timed was sent.
     pub timed_at: Option<Instant>,
     /// Since when it has not been read, because a client is not reading.
@@ -204,6 +215,9 @@ impl Link {
             frame: None,
             active_at: now,
             used_at: now,
+            sent_at: None,
+            near: false,
+            gathered: 0,
             timed_at: None,
             paused_at: None,
             resumed_at: None,
@@ -250,6 +264,22 @@ impl Link {
         self.visitors > 0
             || self.paused_at.is_some()
             || (!self.entries.is_empty() && now >= self.active_at + STALLED)
+    }
+
+    /// Whether new requests should wait for the replies to those in flight, to leave as one batch.
+    ///
+    /// Each write costs both the proxy and the server more than the requests in it. The server
+    /// would not have begun on them until it had finished the others, so they lose one round trip
+    /// of the network at most.
+    #[inline]
+    pub fn is_gathering(&self) -> bool {
+        let small = self.gathered < BATCH.0 && self.log.len() - self.written < BATCH.1;
+        self.near
+            && self.written > 0
+            && self.gathered > 0
+            && small
+            && self.role == Role::Shared
+            && self.barrier.is_none()
     }
 
     /// Whether it is waiting to hear that it is alive, and for nothing else.
@@ -327,6 +357,7 @@ impl Relay {
             link.barrier = Some(link.log.len());
         }
         link.entries.push_back(entry);
+        link.gathered += 1;
         if let Some(client) = entry.client() {
             link.used_at = self.now;
             let client = &mut self.clients[client];

@@ -258,6 +258,7 @@ impl Relay {
         let link = &self.links[id];
         match link.state {
             State::Closed | State::Finishing(_) => &[],
+            _ if link.is_gathering() => &[],
             _ => &link.log[link.written..link.barrier.unwrap_or(link.log.len())],
         }
     }
@@ -266,7 +267,11 @@ impl Relay {
     #[inline]
     pub fn link_wrote(&mut self, id: LinkId, length: usize) {
         let link = &mut self.links[id];
+        if link.written == 0 && !link.near {
+            link.sent_at = Some(self.now);
+        }
         link.written += length;
+        link.gathered = 0;
         if link.tunnel {
             link.consume(link.written);
         }

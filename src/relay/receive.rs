@@ -1,7 +1,7 @@
 //! Reads a link's frames, and gives each to whoever it is for.
 
 use super::fate::Loss;
-use super::link::{Entry, Kind, PartialFrame, Role, State, Stream};
+use super::link::{Entry, Kind, NEAR, PartialFrame, Role, State, Stream};
 use super::{ClientId, LinkId, Relay};
 use crate::buffer::{Buffer, LARGE};
 use crate::command::Class;
@@ -389,6 +389,14 @@ impl Relay {
     fn rest_link(&mut self, id: LinkId) {
         let link = &mut self.links[id];
         link.active_at = self.now;
+        link.near |= link
+            .sent_at
+            .take()
+            .is_some_and(|sent| self.now < sent + NEAR);
+        if link.gathered > 0 {
+            self.touch_link(id);
+        }
+        let link = &mut self.links[id];
         if link.entries.is_empty() {
             link.log.release(&mut self.pool);
             link.entries.shrink_to(2048);

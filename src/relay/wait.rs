@@ -14,6 +14,8 @@ use crate::command::{Class, Command};
 use crate::resp::request::Request;
 use crate::resp::{integer, reply, write};
 
+/// Is replicated, and changes nothing.
+pub(super) const FENCE: [&str; 3] = ["PUBLISH", "__masterline__:wait", ""];
 const SLICE: Duration = Duration::from_millis(10);
 
 impl Relay {
@@ -36,12 +38,7 @@ impl Relay {
         let visit = shared.find(|&link| may_visit && self.links[link].serial == wrote_on);
         let link = visit.map_or_else(|| self.link_for(id, job), Ok)?;
         if counts && (scattered || self.links[link].serial != wrote_on) {
-            self.ask_for(
-                id,
-                link,
-                Kind::Fence,
-                &write::request(&["PUBLISH", "__masterline__:wait", ""]),
-            );
+            self.ask_for(id, link, Kind::Fence, &write::request(&FENCE));
         }
         let client = &self.clients[id];
         let request = Request(&client.inbox[..job.length]);

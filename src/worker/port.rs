@@ -117,11 +117,17 @@ impl Port {
     pub fn sync(&mut self) -> Instant {
         let now = Instant::now();
         self.relay.set_now(now);
+        self.follow_topology();
+        now
+    }
+
+    #[inline]
+    pub fn follow_topology(&mut self) {
         let topology = self.feed.topology();
         if !Arc::ptr_eq(&topology, self.relay.topology()) {
+            self.relay.set_now(Instant::now());
             self.relay.set_topology(topology);
         }
-        now
     }
 
     pub fn start(&mut self, errand: impl Future<Output = Errand> + 'static) {

@@ -86,7 +86,7 @@ impl Port {
     pub fn flush_link(&mut self, id: LinkId) {
         if self.links.get(id).is_some() && !self.relay.link_output(id).is_empty() {
             // A hold may have begun since these requests were queued.
-            self.sync();
+            self.follow_topology();
         }
         if let Some(socket) = self.links.get(id).filter(|socket| !socket.hung_up) {
             let output = self.relay.link_output(id);

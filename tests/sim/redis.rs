@@ -177,6 +177,7 @@ impl Connection {
             }
             "DISCARD" | "UNWATCH" => (self.queue, self.watching) = (None, false),
             "WATCH" => self.watching = true,
+            "PUBLISH" => self.offset = node.writes.len(),
             "PING" | "SCRIPT" => {}
             _ => panic!("the model has no {name}"),
         }
