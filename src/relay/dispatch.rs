@@ -249,7 +249,7 @@ impl Relay {
         if self.now >= self.next_sample && state.timed_at.is_none() {
             let chosen = state.entries.len() - 1 - self.random.usize(..count as usize);
             let entry = &mut state.entries[chosen];
-            entry.timed = entry.command.class() != Class::Unknown;
+            entry.timed = !matches!(entry.command.class(), Class::Unknown | Class::Wait);
             state.timed_at = entry.timed.then_some(self.now);
             self.next_sample = self.now + SAMPLE_EVERY;
         }
@@ -265,6 +265,7 @@ impl Relay {
     pub(super) fn note(&mut self, id: ClientId, job: &Job) {
         match job.class() {
             Class::Scan { .. } => self.note_scan(),
+            Class::Wait if job.kind == Kind::Plain => self.clients[id].unwaited = false,
             Class::Script { .. } | Class::ScriptLoad => self.remember_scripts(id, job),
             Class::Exec if job.needs.scripts => self.remember_scripts(id, job),
             _ => {}

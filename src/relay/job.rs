@@ -98,6 +98,7 @@ impl Relay {
             Class::Scan { .. } if self.tags_cursor(request) => (Kind::Solo, false),
             Class::Scan { .. } => (Kind::Plain, false),
             Class::ScriptFlush | Class::Reply => (Kind::Solo, false),
+            Class::Wait if self.may_pipeline_wait(id, command, request) => (Kind::Plain, true),
             Class::Unknown if session.pinned => (Kind::Plain, true),
             Class::Multi | Class::Caching if self.bundle(&mut job, &client.inbox, session) => {
                 let watching = session.watch == Watch::Active;
@@ -149,7 +150,11 @@ impl Relay {
                     return fits;
                 }
                 // If an ACL refused MULTI, a blocking command would run, and hold up the link.
-                (class, true) if patience::timeout_at(class, request).is_some() => return false,
+                (class @ (Class::Pop { .. } | Class::StreamRead { .. }), true)
+                    if patience::timeout_at(class, request).is_some() =>
+                {
+                    return false;
+                }
                 (class, true) if class.is_inert() => whole.needs.add(class),
                 _ => return false,
             }

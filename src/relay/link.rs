@@ -274,8 +274,12 @@ impl Link {
     #[inline]
     pub fn is_gathering(&self) -> bool {
         let small = self.gathered < BATCH.0 && self.log.len() - self.written < BATCH.1;
+        let in_flight = self
+            .entries
+            .front()
+            .is_some_and(|head| head.length <= self.written);
         self.near
-            && self.written > 0
+            && in_flight
             && self.gathered > 0
             && small
             && self.role == Role::Shared

@@ -194,7 +194,10 @@ impl Relay {
             b"MASTERDOWN" => Some(Refusal::Replica),
             _ if self.policy.read_only => None,
             b"READONLY" | b"REDIRECT" => Some(Refusal::Replica),
-            b"UNBLOCKED" if error.starts_with(b"-UNBLOCKED force") && entry.kind == Kind::Solo => {
+            b"UNBLOCKED"
+                if error.starts_with(b"-UNBLOCKED force")
+                    && (entry.kind == Kind::Solo || entry.command.class() == Class::Wait) =>
+            {
                 Some(Refusal::Replica)
             }
             // Redis checks this before a script's first write, and passes its own text on.

@@ -4,6 +4,7 @@
 //! shared they run there in short slices, while other clients use another. On any other link a
 //! replicated no-op goes first, which lifts that link's offset past the write.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::client::Stall;
@@ -16,6 +17,7 @@ use crate::resp::{integer, reply, write};
 
 /// Is replicated, and changes nothing.
 pub(super) const FENCE: [&str; 3] = ["PUBLISH", "__masterline__:wait", ""];
+const BRIEF_MS: RangeInclusive<i64> = 1..=10_000;
 const SLICE: Duration = Duration::from_millis(10);
 
 impl Relay {
@@ -47,6 +49,27 @@ impl Relay {
             patience.and_then(|patience| patience.reissue(request, self.now, visit.map(|_| SLICE)));
         self.launch(id, link, job, wire);
         Ok(())
+    }
+
+    /// Whether a WAIT is true as it is on the client's own link, and soon over.
+    pub(super) fn may_pipeline_wait(
+        &self,
+        id: ClientId,
+        command: Command,
+        request: Request<'_>,
+    ) -> bool {
+        let client = &self.clients[id];
+        let own = client.own.map(|own| &self.links[own]);
+        let in_place = own.is_some_and(|own| own.serial == client.wrote_on && own.is_ready());
+        let timeout = request.arguments().last().and_then(integer).unwrap_or(0);
+        let brief = |wanted: Vec<i64>| {
+            BRIEF_MS.contains(&timeout) || wanted.iter().all(|&count| count <= 0)
+        };
+        in_place
+            && client.session().waits
+            && !client.unvouched
+            && !client.scattered
+            && wanted(command, request).is_some_and(brief)
     }
 
     pub(super) fn on_fence(&mut self, id: ClientId, link: LinkId, answer: &[u8]) {

@@ -106,7 +106,7 @@ impl Scanner {
                 at += 5;
                 continue;
             };
-            at = next;
+            let start = std::mem::replace(&mut at, next);
             if let b'$' | b'=' | b'!' = kind {
                 self.owed -= 1;
                 at = at
@@ -115,6 +115,9 @@ impl Scanner {
                     .ok_or(Malformed)?;
                 if at > bytes.len() {
                     return Ok(self.pause(Rest::Bytes(at - bytes.len()), bytes));
+                }
+                if self.owed > 2 {
+                    at = self.skip_alike(bytes, start, next, at);
                 }
                 continue;
             }
@@ -129,6 +132,32 @@ impl Scanner {
             self.owed = (self.owed - settled).checked_add(values).ok_or(Malformed)?;
         }
         Ok(Progress::Done(at))
+    }
+
+    /// Skips the strings that have the same header as the one at `start..end`, whose text begins at
+    /// `text`. Elements often have one size, and then no step waits for the length before it.
+    #[inline(always)]
+    fn skip_alike(&mut self, bytes: &[u8], start: usize, text: usize, end: usize) -> usize {
+        let word = |at: usize| {
+            bytes
+                .get(at..)?
+                .first_chunk()
+                .copied()
+                .map(u64::from_le_bytes)
+        };
+        let Some(header) = word(start).filter(|_| text - start <= 8) else {
+            return end;
+        };
+        let (mask, size) = (u64::MAX >> (64 - 8 * (text - start)), end - start);
+        let (mut at, mut owed) = (end, self.owed);
+        while owed > 0
+            && size <= bytes.len() - at
+            && word(at).is_some_and(|next| (next ^ header) & mask == 0)
+        {
+            (at, owed) = (at + size, owed - 1);
+        }
+        self.owed = owed;
+        at
     }
 
     fn pause(&mut self, rest: Rest, bytes: &[u8]) -> Progress {
@@ -163,6 +192,7 @@ mod tests {
         b"$-1\r\n",
         b"*-1\r\n",
         b"*0\r\n",
+        b"*6\r\n$1\r\na\r\n$1\r\nb\r\n$1\r\nc\r\n$2\r\n$1\r\n$2\r\nde\r\n$2\r\nfg\r\n",
         b"$0\r\n\r\n",
         b"$12\r\n\r\n*1\r\n$3\r\nab\r\n",
         b"*3\r\n:1\r\n*2\r\n_\r\n,nan\r\n$-1\r\n",
