@@ -21,6 +21,7 @@ mod client;
 mod common;
 mod conclude;
 mod cursor;
+mod deliver;
 mod directory;
 mod dispatch;
 mod door;
@@ -56,7 +57,9 @@ use self::client::Client;
 pub use self::common::Common;
 use self::link::Link;
 pub use self::ports::{ClientOrder, LinkOrder};
+use crate::address::Address;
 use crate::buffer::Pool;
+use crate::command::Command;
 use crate::policy::Policy;
 use crate::stats::{CloseReason, Stats};
 use crate::topology::{Cost, Signal, Topology};
@@ -83,7 +86,7 @@ pub struct Relay {
     scripts: scripts::Loading,
     sweeps: sweep::Sweeps,
     /// Replicas that could not be reached, and since when.
-    shunned: Vec<(crate::address::Address, Instant)>,
+    shunned: Vec<(Address, Instant)>,
     /// The clients that have been told an id.
     by_id: HashMap<i64, ClientId>,
     /// The clients whose invalidations go to another.
@@ -95,6 +98,8 @@ pub struct Relay {
     dirty_clients: VecDeque<ClientId>,
     dirty_links: VecDeque<LinkId>,
     events: VecDeque<Event>,
+    /// The commands of the last transaction that was planned.
+    bundled: Vec<Command>,
     next_sample: Instant,
     draining: Option<Instant>,
     stats: Stats,
@@ -147,6 +152,7 @@ impl Relay {
             dirty_clients: VecDeque::new(),
             dirty_links: VecDeque::new(),
             events: VecDeque::new(),
+            bundled: Vec::new(),
             next_sample: now,
             draining: None,
             stats: Stats::default(),

@@ -263,6 +263,7 @@ impl Relay {
     /// Remembers what must outlast the master about a job that is being sent.
     #[inline]
     pub(super) fn note(&mut self, id: ClientId, job: &Job) {
+        self.count_preface(job);
         match job.class() {
             Class::Scan { .. } => self.note_scan(),
             Class::Wait if job.kind == Kind::Plain => self.clients[id].unwaited = false,

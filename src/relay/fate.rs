@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::deliver::tally;
 use super::hold::{IN_DOUBT, NO_MASTER, failure};
 use super::link::{Entry, Kind, Role, State};
 use super::profiles::ProfileId;
-use super::receive::tally;
 use super::{ClientId, Event, LinkId, Relay};
 use crate::command::Class;
 use crate::policy::InDoubt;
@@ -261,7 +261,7 @@ impl Relay {
             entry.preface,
             if entry.writes { IN_DOUBT } else { NO_MASTER },
         );
-        tally(&mut self.stats, entry, request, &answer);
+        tally(&mut self.stats, entry, &answer);
         if !entry.muted {
             self.tell(id, &answer);
         }

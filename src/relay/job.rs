@@ -54,7 +54,22 @@ pub(super) fn is_queued(class: Class) -> bool {
 
 impl Relay {
     #[inline]
-    pub(super) fn plan(&self, id: ClientId, length: usize) -> Job {
+    pub(super) fn plan(&mut self, id: ClientId, length: usize) -> Job {
+        let mut bundled = std::mem::take(&mut self.bundled);
+        let job = self.classify(id, length, &mut bundled);
+        self.bundled = bundled;
+        job
+    }
+
+    /// Counts the requests before the last of the job that was just planned, as it leaves the inbox.
+    pub(super) fn count_preface(&mut self, job: &Job) {
+        for command in &self.bundled[..job.preface as usize] {
+            self.stats.requests[command.index()] += 1;
+        }
+    }
+
+    #[inline]
+    fn classify(&self, id: ClientId, length: usize, bundled: &mut Vec<Command>) -> Job {
         let client = &self.clients[id];
         let session = client.session();
         let request = Request(&client.inbox[..length]);
@@ -100,7 +115,9 @@ impl Relay {
             Class::ScriptFlush | Class::Reply => (Kind::Solo, false),
             Class::Wait if self.may_pipeline_wait(id, command, request) => (Kind::Plain, true),
             Class::Unknown if session.pinned => (Kind::Plain, true),
-            Class::Multi | Class::Caching if self.bundle(&mut job, &client.inbox, session) => {
+            Class::Multi | Class::Caching
+                if self.bundle(&mut job, &client.inbox, session, bundled) =>
+            {
                 let watching = session.watch == Watch::Active;
                 (if watching { Kind::Solo } else { Kind::Plain }, false)
             }
@@ -119,7 +136,14 @@ impl Relay {
 
     /// Extends a MULTI to its EXEC, or a CLIENT CACHING to the read that it is about, if all of it
     /// has arrived and none of it touches the session.
-    fn bundle(&self, job: &mut Job, inbox: &[u8], session: &Session) -> bool {
+    fn bundle(
+        &self,
+        job: &mut Job,
+        inbox: &[u8],
+        session: &Session,
+        commands: &mut Vec<Command>,
+    ) -> bool {
+        commands.clear();
         let caching = job.class() == Class::Caching;
         if session.is_listening()
             || session.watch == Watch::Lost
@@ -139,6 +163,7 @@ impl Relay {
         for (index, request) in Request::each(inbox).enumerate() {
             whole.length += request.0.len();
             (whole.preface, whole.command) = (index as u32, request.command());
+            commands.push(whole.command);
             match (whole.class(), open) {
                 (Class::Caching, _) if index == 0 => {}
                 (Class::Multi, false) if request.count() == 1 => open = true,

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
+use super::deliver::last_line;
 use super::link::{Entry, Kind, State};
-use super::receive::last_line;
 use super::{ClientId, Event, LinkId, Relay};
 use crate::command::{Class, Command};
 use crate::resp::{reply, write};

@@ -74,12 +74,8 @@ impl Relay {
             self.tell(id, reply);
         }
         let entry = job.entry(id, job.length);
-        super::receive::tally(
-            &mut self.stats,
-            &entry,
-            &self.clients[id].inbox[..job.length],
-            reply,
-        );
+        super::deliver::tally(&mut self.stats, &entry, reply);
+        self.count_preface(job);
         self.spend_flags(id, job.command);
         self.finish(id, job.length, job.preface + 1);
     }
@@ -91,7 +87,8 @@ impl Relay {
         reply: impl FnOnce(&Self, &Job) -> &'a [u8],
     ) {
         let head = Request::each(&self.clients[id].inbox).next();
-        if let Some(job) = head.map(|request| self.plan(id, request.0.len())) {
+        if let Some(length) = head.map(|request| request.0.len()) {
+            let job = self.plan(id, length);
             self.answer(id, &job, reply(self, &job));
         }
     }

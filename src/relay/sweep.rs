@@ -124,6 +124,7 @@ impl Relay {
         if slow {
             self.sweeps.trimmed_at = self.now;
             self.pool.trim();
+            self.bundled = Vec::new();
             self.profiles
                 .collect(self.links.iter().map(|(_, link)| link.profile));
             self.clients.shrink_to_fit();

@@ -169,8 +169,15 @@ impl Scanner {
 /// Most lines are a few bytes long, too short for a vector search to pay.
 #[inline(always)]
 fn line_end(bytes: &[u8]) -> Option<usize> {
-    let near = bytes.iter().take(12).position(|&byte| byte == b'\n');
-    near.or_else(|| memchr::memchr(b'\n', bytes))
+    const EACH: u128 = u128::MAX / 0xff;
+    let near = bytes
+        .first_chunk()
+        .map(|&chunk| u128::from_le_bytes(chunk) ^ (EACH * u128::from(b'\n')));
+    // The lowest bit that this leaves is in the first byte that is zero.
+    match near.map_or(0, |word| word.wrapping_sub(EACH) & !word & (EACH << 7)) {
+        0 => memchr::memchr(b'\n', bytes),
+        found => Some(found.trailing_zeros() as usize / 8),
+    }
 }
 
 #[cold]
