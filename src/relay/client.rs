@@ -35,7 +35,7 @@ pub(super) struct Client {
     /// The length of the solo request at the head of the inbox, from its sending to its end.
     pub solo: Option<usize>,
     /// Set while the request at the head of the inbox is one that blocks.
-    pub patience: Option<Patience>,
+    pub patience: Option<Box<Patience>>,
     pub stall: Stall,
     /// Since when it has waited for a link or a master, with no reply in between.
     pub held_since: Option<Instant>,

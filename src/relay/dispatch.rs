@@ -140,7 +140,7 @@ impl Relay {
             let client = &mut self.clients[id];
             if client.patience.is_none() && !job.queued {
                 let request = Request(&client.inbox[..job.length]);
-                client.patience = Patience::new(job.class(), request, self.now);
+                client.patience = Patience::new(job.class(), request, self.now).map(Box::new);
             }
             if self.settle_locally(id, job)? || self.screen(id, job)? {
                 return Ok(());

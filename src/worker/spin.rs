@@ -14,11 +14,11 @@ const SPIN: Duration = Duration::from_micros(100);
 const QUICK: Duration = Duration::from_micros(200);
 /// A turn that reads more than this is part of a transfer, not of a round trip.
 const SMALL: usize = 4096;
-/// How many quick events in a row start the spinning. Each spin in vain doubles it.
-const FEWEST: u32 = 16;
-const MOST: u32 = 1 << 14;
-/// This many spins that pay halve it again.
-const FORGIVE: u32 = 256;
+/// How many quick events in a row start the spinning. Each run that does not pay doubles it.
+const FEWEST: u32 = 4;
+const MOST: u32 = 2048;
+/// A run that caught this many events has saved more than its last spin wasted.
+const PAID: u32 = 16;
 
 #[derive(Debug)]
 pub(super) struct Spin {
@@ -46,7 +46,15 @@ impl Spin {
     pub fn after(&mut self, served: &[Token], bytes: usize, now: Instant) -> bool {
         let gap = now.saturating_duration_since(self.event_at);
         if self.streak >= self.needed && gap > SPIN {
-            (self.streak, self.needed) = (0, MOST.min(self.needed * 2));
+            let paid = self.streak - self.needed >= PAID;
+            (self.streak, self.needed) = (
+                0,
+                if paid {
+                    FEWEST
+                } else {
+                    MOST.min(self.needed * 2)
+                },
+            );
         }
         if let Some(&token) = served.first() {
             let socket = &mut self.sockets[usize::from(matches!(token, Token::Link(_)))];
@@ -58,9 +66,6 @@ impl Spin {
                 0
             };
             self.event_at = now;
-            if self.streak > self.needed && self.streak.is_multiple_of(FORGIVE) {
-                self.needed = FEWEST.max(self.needed / 2);
-            }
         }
         self.streak >= self.needed
     }
@@ -113,7 +118,7 @@ mod tests {
         assert_eq!(spins(true, 2, micros(30)), 0);
         assert_eq!(spins(true, 1, micros(1000)), 0);
         assert!(
-            spins(true, 1, micros(150)) < 20,
+            spins(true, 1, micros(150)) < 40,
             "spins in vain must become rare"
         );
     }
