@@ -63,7 +63,15 @@ impl Sentinel {
         use Condition::{Dead, Frozen, Loading, Master, Replica};
         use Step::*;
         let steps: &[(u64, Step)] = match random.usize(..10) {
-            0 | 1 => &[(0, Hold), (100, Promote), (50, Switch)],
+            0 => &[(0, Hold), (100, Promote), (50, Switch)],
+            // A slow script: what is in flight runs only after the promotion.
+            1 => &[
+                (0, Become(Frozen)),
+                (50, Hold),
+                (100, Promote),
+                (0, Become(Master)),
+                (100, Switch),
+            ],
             2 => &[(0, Hold), (100, Abort)],
             3 => &[(0, Become(Dead)), (200, Shut), (10, Promote), (50, Switch)],
             4 => &[
