@@ -1,4 +1,10 @@
 //! Masterline: a RESP proxy that forwards to the master that Redis Sentinel elected.
+//!
+//! `cli` and `server` assemble the process. `sentinel` drives `discovery`, which decides who is the
+//! master; `worker` drives `relay`, which decides what becomes of each request. The two sides meet
+//! only in `topology`. `docs/architecture.md` has the whole picture.
+//!
+//! The modules are public for the tests and the fuzzers, and are not a stable interface.
 
 pub mod address;
 pub mod admin;
