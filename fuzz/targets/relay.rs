@@ -102,7 +102,7 @@ fn topology(tenure: u64, gate: Gate, guarded: bool) -> Arc<Topology> {
         gate,
         guard: guarded.then_some(Guard {
             replicas: 1,
-            strict: tenure % 2 == 0,
+            strict: tenure.is_multiple_of(2),
         }),
         replicas: Vec::new(),
         hold_timeout: Duration::from_secs(2),
@@ -143,7 +143,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         };
         match (what, pick(&rig.clients), pick(&rig.links)) {
             (b'a', _, _) => {
-                rig.clients.insert(rig.relay.accept(who % 8 != 0));
+                rig.clients.insert(rig.relay.accept(!who.is_multiple_of(8)));
             }
             (b'c', Some(id), _) if rig.relay.client_order(id) == ClientOrder::Read => {
                 rig.relay.client_input(id).put_slice(&bytes);

@@ -7,7 +7,7 @@ use masterline::resp::write;
 
 libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
     let (step, bytes) = (usize::from(input.0 / 2) + 1, input.1);
-    let bounds = Bounds::new(1 << 30, input.0 % 2 == 0);
+    let bounds = Bounds::new(1 << 30, input.0.is_multiple_of(2));
     let whole = Finder::default().find(bytes, &bounds);
     let mut finder = Finder::default();
     let ends = (0..bytes.len()).step_by(step).chain([bytes.len()]);

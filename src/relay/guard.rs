@@ -70,6 +70,10 @@ impl Relay {
 
     /// Has the link's next WAIT release this client's kept replies.
     pub(super) fn await_replicas(&mut self, id: ClientId, link: LinkId) {
+        if self.clients[id].kept.last().is_some_and(|kept| kept.pop) {
+            // A pop that was served after blocking leaves its connection's offset behind it.
+            self.ask(link, Kind::Ignored, &write::request(&FENCE));
+        }
         let state = &mut self.links[link];
         if state.unconfirmed.last() != Some(&id) {
             state.unconfirmed.push(id);
@@ -100,7 +104,6 @@ impl Relay {
             && let Some(kept) = self.clients[id].kept.last_mut()
         {
             kept.link = self.links[link].serial;
-            self.ask(link, Kind::Ignored, &write::request(&FENCE));
             self.await_replicas(id, link);
         }
     }
@@ -118,7 +121,7 @@ impl Relay {
                 .filter(|_| usable && self.is_guarded(id))
             {
                 if self.links[id].owner().is_some() {
-                    // Up to Redis 7.0, serving a blocked command leaves the link's offset behind it.
+                    // Up to Redis 7.0 any command lifts the offset, also for a user who may not publish.
                     self.ask(id, Kind::Ignored, &write::request(&NO_WAIT));
                 }
                 self.links[id].asked_replicas = guard.replicas;
