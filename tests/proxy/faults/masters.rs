@@ -43,10 +43,11 @@ fn a_master_that_restarts_empty_is_reported() {
 fn a_loading_master_is_a_pause() {
     let deployment = never_down()
         .node_config("key-load-delay 1000")
-        .node_config("loading-process-events-interval-bytes 1024");
+        .node_config("rdbcompression no");
     let drill = Drill::on(deployment, "");
     let mut admin = drill.redis.node(0).client();
-    assert_eq!(admin.run("DEBUG POPULATE 1500"), "OK");
+    // Redis answers its clients after each 2 MB that it loads.
+    assert_eq!(admin.run("DEBUG POPULATE 2000 key 16384"), "OK");
     assert_eq!(admin.run("DEBUG RELOAD"), "OK");
     drill.proxy.wait_log("is loading its data");
     assert_eq!(drill.incident(1)["kind"], "outage");

@@ -44,7 +44,12 @@ fn a_sentinel_is_in_tilt() {
     // TILT starts when two of Sentinel's ticks are over 2 s apart.
     sleep(Duration::from_millis(2200));
     tilted.thaw();
-    wait_until("TILT", || tilted.info("sentinel_tilt").unwrap() == "1");
+    wait_until("TILT", || {
+        tilted
+            .run("INFO sentinel")
+            .text()
+            .contains("sentinel_tilt:1")
+    });
     drill.redis.failover(1);
     drill.finish().assert_flawless();
 }
