@@ -44,6 +44,7 @@ impl Relay {
             (Kind::Setup, _) => self.on_setup(id, answer),
             (Kind::Requeue, _) if super::greet::is_passing(answer) => self.on_setup(id, answer),
             (Kind::Hello, _) => self.on_hello(id, answer),
+            (Kind::Role, _) => self.on_role(id, answer),
             (Kind::Screen, _) => self.on_screen(id, answer),
             (Kind::Script, _) => self.on_script_loaded(id, answer),
             (Kind::Confirm, _) => self.on_confirm(id, answer),

@@ -45,12 +45,15 @@ impl Relay {
         }
         match reply::error_code(hello) {
             Some(b"NOAUTH") if owed => return,
-            // HELLO may be renamed, or on Redis 6.0 need a right. Discovery has confirmed the node
-            // all the same, and the error says nothing of whether a password is needed.
+            // HELLO may be renamed, or on Redis 6.0 need a right. That says nothing of whether a
+            // password is needed.
             Some(code)
                 if (code == b"NOPERM" || hello.starts_with(b"-ERR unknown"))
                     && !self.link_profile(id).resp3 =>
             {
+                if !owed {
+                    self.ask(id, Kind::Role, &write::request(&["ROLE"]));
+                }
                 return;
             }
             Some(_) if self.links[id].is_ready() => return,
@@ -74,6 +77,14 @@ impl Relay {
             Role::Shared => self.evacuate(self.links[id].profile),
             Role::Door => self.recover(),
             _ => {}
+        }
+    }
+
+    /// A refusal leaves the role to discovery.
+    pub(super) fn on_role(&mut self, id: LinkId, answer: &[u8]) {
+        let role = reply::elements(answer).next().and_then(reply::text);
+        if role.is_some_and(|role| (role == b"master") != self.link_profile(id).replica.is_none()) {
+            self.retire(id);
         }
     }
 

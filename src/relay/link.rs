@@ -160,6 +160,8 @@ pub(super) enum Kind {
     /// A command of a transaction that is being replayed.
     Requeue,
     Hello,
+    /// Stands in for a HELLO that the server refuses.
+    Role,
     Screen,
     Script,
     /// The guard's WAIT.
@@ -288,7 +290,7 @@ impl Link {
 
     /// Whether it is waiting to hear that it is alive, and for nothing else.
     pub fn owes_only_probes(&self) -> bool {
-        let probe = |entry: &Entry| matches!(entry.kind, Kind::Hello | Kind::Screen);
+        let probe = |entry: &Entry| matches!(entry.kind, Kind::Hello | Kind::Role | Kind::Screen);
         !self.entries.is_empty() && self.paused_at.is_none() && self.entries.iter().all(probe)
     }
 

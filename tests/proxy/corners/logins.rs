@@ -1,6 +1,6 @@
 //! A link never carries more rights than the client that gets it.
 
-use testkit::server_lacks;
+use testkit::{Port, server_lacks};
 
 use super::lone_master;
 use crate::proxy_for;
@@ -104,4 +104,23 @@ fn a_client_that_is_closed_during_its_exec_leaves_nothing_behind() {
         1
     );
     assert_eq!(killer.run("PING"), "PONG");
+}
+
+#[test]
+fn a_link_confirms_the_role_where_hello_is_renamed_and_the_proxy_has_no_password() {
+    let redis = lone_master()
+        .password("pw")
+        .node_config("rename-command HELLO \"\"")
+        .start();
+    let proxy = proxy_for(&redis).route("hold_timeout = '500ms'").start();
+    let closed = Port::reserve();
+    assert_eq!(
+        redis
+            .master()
+            .run(&format!("REPLICAOF 127.0.0.1 {}", closed.number())),
+        "OK"
+    );
+    let mut client = proxy.client();
+    assert_eq!(client.run("AUTH pw"), "OK");
+    client.run("GET k").assert_error("LOADING");
 }
