@@ -66,6 +66,8 @@ pub(super) struct Client {
     pub owes_flush: bool,
     /// The profile that it is the first to try.
     pub pioneering: Option<ProfileId>,
+    /// No link could be opened for that with the credentials that it has now.
+    pub login_refused: bool,
     /// It is in some profile's queue of logins.
     pub logging_in: bool,
     pub serial: u64,

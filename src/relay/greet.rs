@@ -121,6 +121,12 @@ impl Relay {
                 self.lose_link(id, Loss::Dropped);
                 return self.answer_head(owner, |_, _| reply);
             }
+            Role::Own(owner)
+                if self.clients[owner].pioneering.is_some()
+                    && !self.clients[owner].login_refused =>
+            {
+                self.clients[owner].login_refused = true;
+            }
             Role::Own(owner) => self.close(owner, CloseReason::ReplayRefused),
             Role::Shared => {
                 self.give_up_scripts(profile);

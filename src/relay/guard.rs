@@ -168,7 +168,7 @@ impl Relay {
             }
         } else if count >= self.links[id].asked_replicas.into() {
             // A replica has joined since, and must have the writes too.
-            self.links[id].unsealed = true;
+            self.links[id].unsealed |= !self.links[id].unconfirmed.is_empty();
         } else if !self.links[id].unconfirmed.is_empty() {
             // This link's offset is the one that the replicas must reach, so it becomes the probe.
             self.unlist(id);

@@ -57,8 +57,8 @@ impl Relay {
                 return Err(self.dialling());
             }
             self.clients[id].pioneering = Some(wanted);
-            if logs_in && !self.owes_login(id) {
-                // Its present password may be the one that it is replacing.
+            if logs_in && self.clients[id].login_refused {
+                // Its present password is the one that it is replacing.
                 current = wanted;
             }
         }
@@ -92,6 +92,7 @@ impl Relay {
     }
 
     pub(super) fn end_pioneering(&mut self, id: ClientId) {
+        self.clients[id].login_refused = false;
         let Some(profile) = self.clients[id].pioneering.take() else {
             return;
         };

@@ -59,6 +59,11 @@ impl Relay {
         self.links[link].log.append(bytes, &mut self.pool);
         self.links[link].visitors += u32::from(job.class() == Class::Wait);
         let entry = job.entry(id, bytes.len());
+        if client.own == Some(link) {
+            // Nothing of its owner's is unconfirmed, and a WAIT behind this request could be queued.
+            self.links[link].unsealed = false;
+            self.links[link].unconfirmed.clear();
+        }
         client.solo = Some(job.length);
         self.enter(link, entry);
         if job.needs.writes && !job.urgent {

@@ -124,3 +124,13 @@ fn a_link_confirms_the_role_where_hello_is_renamed_and_the_proxy_has_no_password
     assert_eq!(client.run("AUTH pw"), "OK");
     client.run("GET k").assert_error("LOADING");
 }
+
+#[test]
+fn a_user_who_may_not_select_logs_in_to_the_database_that_is_selected() {
+    let redis = lone_master().user("app", "pw", "~* +get").start();
+    let proxy = proxy_for(&redis).start();
+    let replies = proxy
+        .client()
+        .pipeline(&["SELECT 9", "SET k nine", "AUTH app pw", "GET k"]);
+    assert_eq!(replies, ["OK", "OK", "OK", "nine"]);
+}
