@@ -320,6 +320,12 @@ impl Link {
         &self.log[..self.entries.front().map_or(0, |entry| entry.length)]
     }
 
+    /// Its owner has no reply kept back. A WAIT that is still due could land inside a MULTI.
+    pub fn cancel_wait(&mut self) {
+        self.unsealed = false;
+        self.unconfirmed.clear();
+    }
+
     /// Drops answered bytes from the log.
     #[inline]
     pub fn consume(&mut self, length: usize) {

@@ -158,6 +158,7 @@ impl Relay {
             && (link.queue_due || link.entries.iter().any(replaying));
         let busy = link.hang_up || link.frame.is_some() || link.paused_at.is_some();
         link.role = Role::Spare;
+        link.cancel_wait();
         (link.restored, link.queue_due, link.labelled) = (false, false, false);
         if link.marked || half_restored || busy || sought {
             self.lose_link(own, Loss::Dropped);

@@ -60,9 +60,7 @@ impl Relay {
         self.links[link].visitors += u32::from(job.class() == Class::Wait);
         let entry = job.entry(id, bytes.len());
         if client.own == Some(link) {
-            // Nothing of its owner's is unconfirmed, and a WAIT behind this request could be queued.
-            self.links[link].unsealed = false;
-            self.links[link].unconfirmed.clear();
+            self.links[link].cancel_wait();
         }
         client.solo = Some(job.length);
         self.enter(link, entry);

@@ -58,6 +58,12 @@ fn every_schedule_keeps_the_promises() {
     }
 }
 
+/// A schedule that is too rare for the default range.
+#[test]
+fn the_guards_wait_never_lands_in_a_replayed_transaction() {
+    assert!(World::new(857_535).run().contains_key("popped"));
+}
+
 #[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..20 {
