@@ -43,14 +43,17 @@ fn a_frozen_master_fails_only_the_writes_in_flight() {
     let redis = Deployment::start();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
+    // The load's writes may all gather, unsent, behind a read. A named client's write cannot.
+    let mut writer = proxy.client();
+    assert_eq!(writer.run("CLIENT SETNAME writer"), "OK");
     let old = redis.master();
     old.freeze();
+    writer.run("INCR sent").assert_error("INDOUBT");
     redis.wait_switch(old);
     load.wait_flowing();
     old.thaw();
-    let report = watch(&redis, load);
-    assert_only_writes_in_flight_suffered(&report);
-    assert!(report.in_doubt() > 0, "{report}");
+    assert_only_writes_in_flight_suffered(&watch(&redis, load));
+    assert_eq!(writer.run("EXISTS sent"), 0);
 }
 
 #[test]
