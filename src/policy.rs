@@ -1,5 +1,7 @@
 //! The operator's choices that the data plane follows on one listener.
 
+use serde::Deserialize;
+
 const MIB: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,7 +17,8 @@ pub struct Policy {
 }
 
 /// What a client is told when its write may or may not have run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum InDoubt {
     /// Answer `-INDOUBT` and keep the connection.
     #[default]

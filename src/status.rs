@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 mod incident;
 
-pub use incident::{Cost, Event, Incident, Kind, Phase, PhaseTime, Verdict};
+pub use incident::{Event, Incident, Kind, Phase, PhaseTime, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RouteStatus {

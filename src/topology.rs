@@ -2,8 +2,11 @@
 //!
 //! These types are the only meeting point of the control plane and the data plane.
 
+use std::fmt;
 use std::ops::AddAssign;
 use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
 
 use crate::address::Address;
 
@@ -78,7 +81,7 @@ pub struct Pause {
 }
 
 /// Requests by what the loss of a master did to them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     /// Waited for a master before they were sent.
     pub held: u64,
@@ -98,5 +101,15 @@ impl AddAssign for Cost {
         self.in_doubt += other.in_doubt;
         self.expired += other.expired;
         self.abandoned += other.abandoned;
+    }
+}
+
+impl fmt::Display for Cost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} held, {} resent, {} in doubt, {} expired, {} abandoned",
+            self.held, self.resent, self.in_doubt, self.expired, self.abandoned
+        )
     }
 }

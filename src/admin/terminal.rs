@@ -149,11 +149,7 @@ fn write_incident(f: &mut Formatter<'_>, incident: &Incident) -> fmt::Result {
     }
     write_phases(f, incident)?;
     if let Some(cost) = incident.cost {
-        writeln!(
-            f,
-            "     requests: {} held, {} resent, {} in doubt, {} expired, {} abandoned",
-            cost.held, cost.resent, cost.in_doubt, cost.expired, cost.abandoned
-        )?;
+        writeln!(f, "     requests: {cost}")?;
     }
     match incident.verdict {
         Some(verdict) => writeln!(f, "     verdict: {verdict}"),

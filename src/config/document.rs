@@ -13,6 +13,7 @@ use super::file::read_toml;
 use super::value::{Mode, Size, Span};
 use super::{ConfigError, Durability, Endpoint, LogFormat, Overrides, Secret};
 use crate::address::Address;
+use crate::policy::InDoubt;
 
 /// Where settings come from.
 #[derive(Clone, Debug, Default)]
@@ -45,7 +46,7 @@ pub(super) struct RouteTable {
     pub socket_mode: Mode,
     pub hold_timeout: Option<Span>,
     pub max_replica_lag: Span,
-    pub in_doubt: InDoubtWord,
+    pub in_doubt: InDoubt,
     pub split_brain_guard: bool,
     pub durability: Durability,
     pub allow_passwordless_remote: bool,
@@ -54,13 +55,6 @@ pub(super) struct RouteTable {
     pub tls: Option<ServerTlsTable>,
     pub redis: LegTable,
     pub sentinel: LegTable,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum InDoubtWord {
-    Error,
-    Close,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -158,7 +152,7 @@ impl Default for RouteTable {
             socket_mode: Mode(0o660),
             hold_timeout: None,
             max_replica_lag: Span(Duration::from_secs(5)),
-            in_doubt: InDoubtWord::Error,
+            in_doubt: InDoubt::default(),
             split_brain_guard: true,
             durability: Durability::default(),
             allow_passwordless_remote: false,

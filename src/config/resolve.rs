@@ -6,9 +6,7 @@ use std::env;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use super::document::{
-    ClientTlsTable, InDoubtWord, LegTable, LimitsTable, RouteTable, ServerTlsTable,
-};
+use super::document::{ClientTlsTable, LegTable, LimitsTable, RouteTable, ServerTlsTable};
 use super::error::invalid;
 use super::file::read_text;
 use super::value::Size;
@@ -16,7 +14,7 @@ use super::{
     ClientTls, Config, ConfigError, Credentials, Document, Endpoint, Identity, Leg, Pem, Route,
     Secret, ServerTls,
 };
-use crate::policy::{InDoubt, Limits};
+use crate::policy::Limits;
 
 const MOST_THREADS: usize = 256;
 const MOST_ROUTES: usize = 1000;
@@ -63,10 +61,7 @@ impl Document {
             socket_mode: table.socket_mode.0,
             hold_timeout: table.hold_timeout.map(|span| span.0),
             max_replica_lag: table.max_replica_lag.0,
-            in_doubt: match table.in_doubt {
-                InDoubtWord::Error => InDoubt::Error,
-                InDoubtWord::Close => InDoubt::Close,
-            },
+            in_doubt: table.in_doubt,
             split_brain_guard: table.split_brain_guard,
             durability: table.durability,
             allow_passwordless_remote: table.allow_passwordless_remote,

@@ -222,7 +222,7 @@ impl Journal {
             epoch: handover.epoch,
             phases: phases.unwrap_or_default(),
             events: timeline.events(start),
-            cost: Some(cost.into()),
+            cost: Some(cost),
             verdict: Some(verdict),
             ..self.begin_record(*kind, &handover.former, start, end, now)
         })

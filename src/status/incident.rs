@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoStaticStr};
 
-use crate::topology;
+use crate::topology::Cost;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
@@ -25,7 +25,7 @@ pub struct Incident {
     /// The phases whose both ends were observed, in order. Only failovers have any.
     pub phases: Vec<PhaseTime>,
     pub events: Vec<Event>,
-    /// Present when another process became the master.
+    /// Summed over the workers. Present when another process became the master.
     pub cost: Option<Cost>,
     /// Present when another process became the master.
     pub verdict: Option<Verdict>,
@@ -85,16 +85,6 @@ pub struct Event {
     pub detail: String,
 }
 
-/// Requests by what the incident did to them, summed over the workers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cost {
-    pub held: u64,
-    pub resent: u64,
-    pub in_doubt: u64,
-    pub expired: u64,
-    pub abandoned: u64,
-}
-
 /// What became of the writes that this proxy acknowledged, as far as offsets prove it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
@@ -122,9 +112,7 @@ impl fmt::Display for Incident {
         }
         write!(f, "; paused {:.3} s", self.duration_seconds)?;
         if let Some(cost) = self.cost {
-            write!(f, "; {} held, {} resent", cost.held, cost.resent)?;
-            write!(f, ", {} in doubt, {} expired", cost.in_doubt, cost.expired)?;
-            write!(f, ", {} abandoned", cost.abandoned)?;
+            write!(f, "; {cost}")?;
         }
         match self.verdict {
             Some(verdict) => write!(f, "; verdict: {verdict}"),
@@ -152,18 +140,6 @@ impl fmt::Display for Verdict {
             Self::Lossless => f.write_str("no acknowledged write lost"),
             Self::AtMost { bytes } => write!(f, "at most {bytes} bytes lost"),
             Self::Unknown => f.write_str("unknown"),
-        }
-    }
-}
-
-impl From<topology::Cost> for Cost {
-    fn from(cost: topology::Cost) -> Self {
-        Self {
-            held: cost.held,
-            resent: cost.resent,
-            in_doubt: cost.in_doubt,
-            expired: cost.expired,
-            abandoned: cost.abandoned,
         }
     }
 }
