@@ -29,7 +29,7 @@ pub(super) async fn poll(
         ])
         .await?;
     let master = match master {
-        Err(refusal) if refusal.to_string().contains("No such master") => {
+        Err(refusal) if refusal.is_unknown_master() => {
             return Err(unknown_master(connection, &name).await?.into());
         }
         master => master?.fields(),
@@ -93,15 +93,7 @@ async fn roster(
     let replicas: Vec<_> = records(replicas).filter_map(|r| listed(&r)).collect();
     Ok(Roster {
         run_id: id.ok().and_then(|id| id.text()),
-        peers: records(peers)
-            // Port zero marks a sentinel whose address another has taken.
-            .filter_map(|peer| {
-                Some((
-                    peer.address().filter(|a| a.port != 0)?,
-                    peer.parse("runid")?,
-                ))
-            })
-            .collect(),
+        peers: records(peers).filter_map(|record| record.peer()).collect(),
         hides_replicas: replicas.len() < known_replicas,
         replicas,
         lacks,
@@ -116,9 +108,6 @@ fn records(reply: Result<Reply, Refusal>) -> impl Iterator<Item = Fields> {
 }
 
 fn listed(replica: &Fields) -> Option<Listed> {
-    let down = ["s_down", "disconnected"]
-        .iter()
-        .any(|f| replica.has_flag(f));
     let link = if replica.get("role-reported")? == "master" {
         Link::Never
     } else if replica.get("master-link-status")? == "ok" {
@@ -129,7 +118,7 @@ fn listed(replica: &Fields) -> Option<Listed> {
     };
     Some(Listed {
         address: replica.address()?,
-        up: !down && !replica.get("runid")?.is_empty(),
+        up: replica.is_up() && !replica.get("runid")?.is_empty(),
         link,
         priority: replica.parse("slave-priority")?,
         selected: replica.has_flag("promoted"),
@@ -137,7 +126,7 @@ fn listed(replica: &Fields) -> Option<Listed> {
 }
 
 async fn only_master(connection: &mut Connection) -> Result<String, Failure> {
-    let mut names = names(connection).await?;
+    let mut names = connection.monitored().await?;
     let text = match names.len() {
         1 => return Ok(names.remove(0)),
         0 => "monitors no master".to_owned(),
@@ -147,20 +136,13 @@ async fn only_master(connection: &mut Connection) -> Result<String, Failure> {
 }
 
 async fn unknown_master(connection: &mut Connection, name: &str) -> Result<Problem, QueryError> {
-    let known = match names(connection).await {
+    let known = match connection.monitored().await {
         Ok(names) if !names.is_empty() => format!("; it monitors {}", list(&names)),
         Ok(_) | Err(QueryError::Refused(_)) => String::new(),
         Err(error) => return Err(error),
     };
     let text = format!("knows no master named {name:?}{known}");
     Ok(Problem::new(Cause::Name, text))
-}
-
-async fn names(connection: &mut Connection) -> Result<Vec<String>, QueryError> {
-    let masters = connection.call(&["SENTINEL", "MASTERS"]).await?;
-    let mut names: Vec<String> = masters.records().filter_map(|m| m.parse("name")).collect();
-    names.sort();
-    Ok(names)
 }
 
 fn list(names: &[String]) -> String {

@@ -1,7 +1,7 @@
 //! A connection on which the proxy asks a sentinel or a node its own questions.
 //!
-//! Every wait has a deadline. After any error but [`QueryError::Refused`] the connection is out of
-//! step and must be dropped.
+//! Every wait has a deadline. After a question fails with any error but [`QueryError::Refused`],
+//! the connection is out of step and must be dropped.
 
 use std::collections::HashMap;
 use std::io;
@@ -87,9 +87,12 @@ impl Connection {
         })
     }
 
-    pub async fn call(&mut self, command: &[&str]) -> Result<Reply, QueryError> {
-        let [reply] = self.pipeline([command]).await?;
-        Ok(reply?)
+    /// The names of the masters that a sentinel monitors, sorted.
+    pub async fn monitored(&mut self) -> Result<Vec<String>, QueryError> {
+        let [masters] = self.pipeline([&["SENTINEL", "MASTERS"]]).await?;
+        let mut names: Vec<String> = masters?.records().filter_map(|m| m.parse("name")).collect();
+        names.sort();
+        Ok(names)
     }
 
     /// Runs the commands in one round trip.
@@ -218,6 +221,18 @@ impl Fields {
         })
     }
 
+    /// Whether the sentinel reaches the process that this record describes.
+    pub fn is_up(&self) -> bool {
+        !self.has_flag("s_down") && !self.has_flag("disconnected")
+    }
+
+    /// The address and run id in a record of SENTINEL SENTINELS.
+    pub fn peer(&self) -> Option<(Address, String)> {
+        // Port zero marks a sentinel whose address another has taken.
+        let address = self.address().filter(|address| address.port != 0)?;
+        Some((address, self.parse("runid")?))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -227,5 +242,10 @@ impl Refusal {
     /// The first word, such as `NOAUTH`.
     pub fn code(&self) -> &str {
         self.0.split(' ').next().unwrap_or_default()
+    }
+
+    /// A sentinel does not monitor the master that was named.
+    pub fn is_unknown_master(&self) -> bool {
+        self.0.contains("No such master")
     }
 }

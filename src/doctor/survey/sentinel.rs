@@ -53,8 +53,8 @@ impl View {
         let mut connection = Connection::open(access, at).await?;
         let name = match name {
             Some(name) => name.to_owned(),
-            None => match monitored(&mut connection).await? {
-                names if names.len() == 1 => names.concat(),
+            None => match connection.monitored().await? {
+                mut names if names.len() == 1 => names.remove(0),
                 names => return Err(Unheard::Name(Some(names))),
             },
         };
@@ -67,8 +67,8 @@ impl View {
                 &["SENTINEL", "MYID"],
             ])
             .await?;
-        if (record.as_ref()).is_err_and(|refusal| refusal.to_string().contains("No such master")) {
-            return Err(Unheard::Name(monitored(&mut connection).await.ok()));
+        if record.as_ref().is_err_and(Refusal::is_unknown_master) {
+            return Err(Unheard::Name(connection.monitored().await.ok()));
         }
         let view = Self::read(name, &record?.fields(), address?);
         let mut view = view.ok_or(QueryError::Malformed)?;
@@ -124,24 +124,19 @@ impl<E: Into<QueryError>> From<E> for Unheard {
     }
 }
 
-async fn monitored(connection: &mut Connection) -> Result<Vec<String>, QueryError> {
-    let masters = connection.call(&["SENTINEL", "MASTERS"]).await?.records();
-    Ok(masters.filter_map(|master| master.parse("name")).collect())
-}
-
 fn peer(record: Fields) -> Option<Peer> {
+    let (address, run_id) = record.peer()?;
     Some(Peer {
-        // Port zero marks a sentinel whose address another has taken.
-        address: record.address().filter(|address| address.port != 0)?,
-        run_id: record.parse("runid")?,
-        up: is_up(&record),
+        address,
+        run_id,
+        up: record.is_up(),
     })
 }
 
 fn replica(record: Fields) -> Option<Replica> {
     Some(Replica {
         address: record.address()?,
-        up: is_up(&record),
+        up: record.is_up(),
         priority: record.parse("slave-priority")?,
         role: match record.get("role-reported")? {
             "master" => Role::Master,
@@ -150,8 +145,4 @@ fn replica(record: Fields) -> Option<Replica> {
             },
         },
     })
-}
-
-fn is_up(record: &Fields) -> bool {
-    !record.has_flag("s_down") && !record.has_flag("disconnected")
 }
