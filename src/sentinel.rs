@@ -4,6 +4,7 @@
 
 mod codec;
 mod driver;
+mod failure;
 mod feed;
 mod line;
 mod listen;
@@ -80,8 +81,8 @@ impl Follower {
 
     /// Applies new settings for the same master, and keeps the topology.
     ///
-    /// Query connections are opened again, so that a
-    /// wrong credential or certificate shows now and not in the next failover.
+    /// Query connections are opened again, so that a wrong credential or certificate shows now and
+    /// not in the next failover.
     pub fn reload(&self, route: &Route) {
         for (access, leg) in [
             (&self.redis, &route.redis),

@@ -13,8 +13,10 @@ use tokio::time::sleep_until;
 use tracing::{info, warn};
 
 use super::Publisher;
-use super::line::{Check, Line, Poll, Question};
+use super::line::{Line, Question};
 use super::listen::Listener;
+use super::poll::Poll;
+use super::probe::Check;
 use super::query::Access;
 use crate::address::Address;
 use crate::discovery::{Action, Discovery, Input, Now, Settings};
@@ -56,13 +58,13 @@ impl Driver {
         loop {
             self.step(&mut peers);
             let input = tokio::select! {
-                            Some(input) = inputs.recv() => Some(input),
-                            signal = self.publisher.signal() => Some(Input::Signal(signal)),
-                            Ok(()) = self.settings.changed() => {
-            Some(Input::Settings(self.settings.borrow().clone()))
-                            }
-                            () = sleep_until(self.discovery.deadline().into()) => None,
-                        };
+                Some(input) = inputs.recv() => Some(input),
+                signal = self.publisher.signal() => Some(Input::Signal(signal)),
+                Ok(()) = self.settings.changed() => {
+                    Some(Input::Settings(self.settings.borrow().clone()))
+                }
+                () = sleep_until(self.discovery.deadline().into()) => None,
+            };
             let waiting = std::iter::from_fn(|| inputs.try_recv().ok());
             for input in input.into_iter().chain(waiting.take(MAX_INPUTS)) {
                 self.discovery.handle(input, Instant::now());

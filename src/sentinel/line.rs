@@ -4,18 +4,16 @@
 //! turns out to be dead says nothing about the peer: the question is put again on a new one.
 
 use std::io::ErrorKind;
-use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 
-use super::query::{Access, Connection, QueryError, Refusal};
-use super::{poll, probe};
+use super::failure::Failure;
+use super::query::{Access, Connection, QueryError};
 use crate::address::Address;
-use crate::discovery::{Cause, Input, Probe, Problem, Report};
-use crate::net::DialError;
+use crate::discovery::{Input, Problem};
 
 pub(super) struct Line {
-    pub address: Address,
+    address: Address,
     access: watch::Receiver<Access>,
     connection: Option<Connection>,
 }
@@ -32,22 +30,6 @@ pub(super) trait Question: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Self::Answer, Failure>> + Send;
 
     fn input(&self, peer: Address, result: Result<Self::Answer, Problem>) -> Input;
-}
-
-pub(super) struct Poll {
-    pub asked: Instant,
-    pub name: Option<String>,
-    pub roster: bool,
-}
-
-pub(super) struct Check {
-    pub asked: Instant,
-}
-
-#[derive(Debug)]
-pub(super) enum Failure {
-    Query(QueryError),
-    Answer(Problem),
 }
 
 impl Line {
@@ -106,96 +88,5 @@ impl Line {
             self.connection = Some(connection);
         }
         result
-    }
-}
-
-impl Question for Poll {
-    type Answer = Report;
-
-    async fn put(&self, connection: &mut Connection, fresh: bool) -> Result<Report, Failure> {
-        // The roster holds the run id, which shows who is at the other end.
-        poll::poll(connection, self.name.as_deref(), self.roster || fresh).await
-    }
-
-    fn input(&self, sentinel: Address, result: Result<Report, Problem>) -> Input {
-        Input::Report {
-            sentinel,
-            asked: self.asked,
-            result,
-        }
-    }
-}
-
-impl Question for Check {
-    type Answer = Probe;
-
-    async fn put(&self, connection: &mut Connection, _: bool) -> Result<Probe, Failure> {
-        probe::probe(connection).await
-    }
-
-    fn input(&self, node: Address, result: Result<Probe, Problem>) -> Input {
-        Input::Probe {
-            node,
-            asked: self.asked,
-            result,
-        }
-    }
-}
-
-impl Failure {
-    pub fn into_problem(self) -> Problem {
-        let error = match self {
-            Self::Answer(problem) => return problem,
-            Self::Query(error) => error,
-        };
-        let (cause, summary) = match &error {
-            QueryError::Dial(DialError::Connect(io))
-                if io.kind() == ErrorKind::ConnectionRefused =>
-            {
-                (Cause::Gone, "is down")
-            }
-            QueryError::Dial(DialError::Tls(_) | DialError::TlsTimeout) => {
-                (Cause::Tls, "is out of reach")
-            }
-            // With TLS 1.3, a refused client certificate shows only at the first read.
-            QueryError::Io(io) if io.kind() == ErrorKind::InvalidData => {
-                (Cause::Tls, "is out of reach")
-            }
-            QueryError::Io(_) | QueryError::Closed => (
-                Cause::Tls,
-                "drops new connections, as one that wants TLS or a client certificate does",
-            ),
-            QueryError::Dial(_) | QueryError::Timeout => (Cause::Unreachable, "is out of reach"),
-            QueryError::Password => (Cause::Password, "refuses this proxy's login"),
-            QueryError::TurnedAway(refusal) if refusal.code() == "ERR" => (Cause::Full, "is full"),
-            QueryError::Refused(refusal) => match refusal.code() {
-                "NOAUTH" => (Cause::Anonymous, "wants a password, and none is configured"),
-                "NOPERM" => (Cause::Acl, "gives this proxy's user too few ACL rights"),
-                "BUSY" => (Cause::Busy, "is busy"),
-                _ => (Cause::Unexpected, "does not answer as a sentinel"),
-            },
-            QueryError::TurnedAway(_) | QueryError::Malformed | QueryError::TooLarge => {
-                (Cause::Unexpected, "is unusable")
-            }
-        };
-        Problem::new(cause, format!("{summary}: {error}"))
-    }
-}
-
-impl From<QueryError> for Failure {
-    fn from(error: QueryError) -> Self {
-        Self::Query(error)
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self::Query(refusal.into())
-    }
-}
-
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
-        Self::Answer(problem)
     }
 }

@@ -1,10 +1,12 @@
 //! The questions put to a sentinel, and the reading of its answers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::line::Failure;
+use super::failure::Failure;
+use super::line::Question;
 use super::query::{Connection, Fields, QueryError, Refusal, Reply};
-use crate::discovery::{Cause, Claim, Link, Listed, Problem, Progress, Report, Roster};
+use crate::address::Address;
+use crate::discovery::{Cause, Claim, Input, Link, Listed, Problem, Progress, Report, Roster};
 
 /// Sentinel accepts any number of milliseconds, and an `Instant` does not.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -12,8 +14,31 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_LISTED: usize = 64;
 const NAMES_SHOWN: usize = 8;
 
-/// `None` asks for the only master that the sentinel monitors.
-pub(super) async fn poll(
+pub(super) struct Poll {
+    pub asked: Instant,
+    /// `None` asks for the only master that the sentinel monitors.
+    pub name: Option<String>,
+    pub roster: bool,
+}
+
+impl Question for Poll {
+    type Answer = Report;
+
+    async fn put(&self, connection: &mut Connection, fresh: bool) -> Result<Report, Failure> {
+        // The roster holds the run id, which shows who is at the other end.
+        poll(connection, self.name.as_deref(), self.roster || fresh).await
+    }
+
+    fn input(&self, sentinel: Address, result: Result<Report, Problem>) -> Input {
+        Input::Report {
+            sentinel,
+            asked: self.asked,
+            result,
+        }
+    }
+}
+
+async fn poll(
     connection: &mut Connection,
     name: Option<&str>,
     with_roster: bool,

@@ -2,14 +2,38 @@
 //!
 //! While a master loads its data, ROLE says master and only PING says LOADING, so both are asked.
 
-use super::line::Failure;
+use std::time::Instant;
+
+use super::failure::Failure;
+use super::line::Question;
 use super::query::{Connection, Fields, QueryError, Reply};
-use crate::discovery::{Cause, Lineage, Probe, Problem, Role};
+use crate::address::Address;
+use crate::discovery::{Cause, Input, Lineage, Probe, Problem, Role};
 
 /// A replica acknowledges once a second.
 const ACKNOWLEDGED_WITHIN_SECONDS: u64 = 1;
 
-pub(super) async fn probe(connection: &mut Connection) -> Result<Probe, Failure> {
+pub(super) struct Check {
+    pub asked: Instant,
+}
+
+impl Question for Check {
+    type Answer = Probe;
+
+    async fn put(&self, connection: &mut Connection, _: bool) -> Result<Probe, Failure> {
+        probe(connection).await
+    }
+
+    fn input(&self, node: Address, result: Result<Probe, Problem>) -> Input {
+        Input::Probe {
+            node,
+            asked: self.asked,
+            result,
+        }
+    }
+}
+
+async fn probe(connection: &mut Connection) -> Result<Probe, Failure> {
     let replies = connection.pipeline([
         &["ROLE"],
         &["PING"],
