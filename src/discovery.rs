@@ -275,7 +275,8 @@ impl Discovery {
             return;
         }
         witness.handle_event(&event, now);
-        // The other sentinels go on telling of a failover long after we have followed it.
+        // Sentinels go on telling of a failover long after we have followed it, and one that is
+        // known under two addresses tells everything twice.
         let behind = (witness.report.as_ref().zip(self.tenure.as_ref())).is_some_and(|(r, t)| {
             let lagging = r.claim.epoch < t.epoch || r.progress == Progress::Promoted;
             lagging && r.claim.epoch <= t.epoch && event.master != t.master.address

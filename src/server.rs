@@ -69,7 +69,7 @@ struct Shared {
     draining: JoinSet<()>,
 }
 
-/// Finds what [`run`] would refuse, short of a busy address. Uses no socket.
+/// Finds what [`run`] would refuse, short of an address that cannot be bound. Uses no socket.
 pub fn check(config: &Config) -> Result<(), ServerError> {
     (config.routes.iter()).try_for_each(|route| Legs::new(route).map(drop))
 }

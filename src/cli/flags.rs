@@ -14,22 +14,12 @@ use crate::config::{ConfigError, Durability, Endpoint, LogFormat, Overrides, Sou
 #[derive(Args)]
 pub(super) struct Flags {
     /// Read settings from this TOML file
-    #[arg(
-        short,
-        long,
-        global = true,
-        env = "MASTERLINE_CONFIG",
-        value_name = "FILE"
-    )]
+    #[arg(short, long, global = true, env = "MASTERLINE_CONFIG")]
+    #[arg(value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// A sentinel to learn the others from; repeat it, or use commas [default: 127.0.0.1:26379]
-    #[arg(
-        long,
-        global = true,
-        env = "MASTERLINE_SENTINEL",
-        value_name = "HOST:PORT"
-    )]
-    #[arg(value_delimiter = ',')]
+    #[arg(long, global = true, env = "MASTERLINE_SENTINEL")]
+    #[arg(value_name = "HOST:PORT", value_delimiter = ',')]
     sentinel: Vec<Address>,
     /// The master's name in Sentinel [default: the only one]
     #[arg(long, global = true, env = "MASTERLINE_MASTER", value_name = "NAME")]
@@ -38,24 +28,15 @@ pub(super) struct Flags {
     #[arg(long, global = true, env = "MASTERLINE_LISTEN", value_name = "ADDR")]
     listen: Option<Endpoint>,
     /// Where metrics, status and health are served [default: 127.0.0.1:9479]
-    #[arg(
-        long,
-        global = true,
-        env = "MASTERLINE_ADMIN",
-        value_name = "HOST:PORT"
-    )]
+    #[arg(long, global = true, env = "MASTERLINE_ADMIN")]
+    #[arg(value_name = "HOST:PORT")]
     admin: Option<Address>,
     /// Worker threads [default: 1]
     #[arg(long, global = true, env = "MASTERLINE_THREADS", value_name = "N")]
     threads: Option<usize>,
     /// Whether a write is acknowledged before the replicas have it [default: async]
-    #[arg(
-        long,
-        global = true,
-        env = "MASTERLINE_DURABILITY",
-        value_name = "MODE"
-    )]
-    #[arg(value_parser = word::<Durability>(["async", "replicated"]))]
+    #[arg(long, global = true, env = "MASTERLINE_DURABILITY")]
+    #[arg(value_name = "MODE", value_parser = word::<Durability>(["async", "replicated"]))]
     durability: Option<Durability>,
     /// Admit clients from other hosts even while Redis asks for no password
     #[arg(long, global = true, env = "MASTERLINE_ALLOW_PASSWORDLESS_REMOTE")]
@@ -67,22 +48,12 @@ pub(super) struct Flags {
     #[arg(value_parser = BoolishValueParser::new())]
     pub takeover: bool,
     /// How log lines are written [default: text]
-    #[arg(
-        long,
-        global = true,
-        env = "MASTERLINE_LOG_FORMAT",
-        value_name = "FORMAT"
-    )]
-    #[arg(value_parser = word::<LogFormat>(["text", "json"]))]
+    #[arg(long, global = true, env = "MASTERLINE_LOG_FORMAT")]
+    #[arg(value_name = "FORMAT", value_parser = word::<LogFormat>(["text", "json"]))]
     pub log_format: Option<LogFormat>,
     /// The least severe events to log
-    #[arg(
-        long,
-        global = true,
-        env = "MASTERLINE_LOG_LEVEL",
-        value_name = "LEVEL"
-    )]
-    #[arg(default_value = "info", value_parser = level())]
+    #[arg(long, global = true, env = "MASTERLINE_LOG_LEVEL")]
+    #[arg(value_name = "LEVEL", default_value = "info", value_parser = level())]
     pub log_level: Level,
 }
 

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::gate::Obstacle;
+use super::gate::{Obstacle, STUCK_AFTER};
 use super::input::{Cause, Hearing, Role};
 use super::witness::Witness;
 use super::{Action, Discovery, STALL};
@@ -78,10 +78,8 @@ impl Discovery {
 
     fn concerns(&self, now: Instant) -> Vec<(Topic, String)> {
         let mut concerns = Vec::new();
-        let waiting = match self.tenure {
-            None if self.election.elected().is_none() => "waiting for a master: ",
-            _ => "",
-        };
+        let waiting_if = |waits| if waits { "waiting for a master: " } else { "" };
+        let waiting = waiting_if(self.election.elected().is_none());
         for (address, witness) in self.panel.members() {
             let lacks = witness.roster.as_ref().and_then(|r| r.lacks.as_ref());
             if let Some(problem) = witness.problem.as_ref().or(lacks) {
@@ -97,18 +95,14 @@ impl Discovery {
         // A failover has its own summary, and the master's state is a part of it.
         let lasting = self
             .held_since()
-            .is_some_and(|since| now - since > super::gate::STUCK_AFTER);
+            .is_some_and(|since| now - since > STUCK_AFTER);
         let expected = self.tenure.is_some()
             && matches!(
                 self.obstacle,
                 Some(Obstacle::Failover | Obstacle::Unconfirmed)
             );
         if let Some((cause, text)) = self.node_trouble(now).filter(|_| lasting || !expected) {
-            let waiting = if self.tenure.is_none() {
-                "waiting for a master: "
-            } else {
-                ""
-            };
+            let waiting = waiting_if(self.tenure.is_none());
             concerns.push((Topic::Node(cause), format!("{waiting}{text}")));
         }
         if let Some(guard) = self.sentry.guard(&self.settings)

@@ -72,7 +72,7 @@ impl Discovery {
             let reads = serves && now - elected.since < PATIENCE;
             return (Some(Obstacle::Unconfirmed), reads);
         }
-        let showing = self.panel.attempts().next().is_some();
+        let showing = self.panel.shows_failover();
         let obstacle = if self.has_live_attempt(now) || (showing && !answers) {
             Some(Obstacle::Failover)
         } else if !fit {

@@ -30,7 +30,7 @@ impl Discovery {
         let Some(elected) = self.election.elected() else {
             return;
         };
-        let showing = self.panel.attempts().next().is_some();
+        let showing = self.panel.shows_failover();
         // A master that comes back stops no failover, so the doubt lasts until that has ended.
         let lingers = self.sentry.doubt.is_some()
             && (showing

@@ -120,6 +120,11 @@ impl Panel {
         self.witnesses.values().filter_map(|w| w.attempt.as_ref())
     }
 
+    /// Some sentinel leads a failover, stuck or not.
+    pub fn shows_failover(&self) -> bool {
+        self.attempts().next().is_some()
+    }
+
     /// Whether `count` is a majority of the sentinels that have ever reported.
     pub fn is_majority(&self, count: usize) -> bool {
         2 * count > self.count(|witness| witness.report.is_some())

@@ -9,6 +9,7 @@ use super::{Discovery, guard};
 use crate::address::Address;
 use crate::status::Replica;
 
+/// A replica that leaves a probe unanswered for this long serves no reads.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 impl Discovery {
@@ -30,13 +31,12 @@ impl Discovery {
         let durability = self.settings.durability;
         let count = |roster: &Roster| {
             let listed = guard::count(&roster.replicas, acknowledging, self.down_after, durability);
-            listed.max(if roster.hides_replicas {
-                acknowledging
-            } else {
-                0
-            })
+            match roster.hides_replicas {
+                true => listed.max(acknowledging),
+                false => listed,
+            }
         };
-        let failing_over = self.panel.attempts().next().is_some();
+        let failing_over = self.panel.shows_failover();
         self.sentry
             .recount(rosters().map(count).max(), failing_over, now);
         // A sentinel that was reset, or has just switched, lists none for a while.
