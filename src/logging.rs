@@ -21,11 +21,7 @@ pub fn start(format: LogFormat, level: Level) {
         .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false);
-    let output = Impatient {
-        output: io::stderr(),
-        format,
-        lost: 0,
-    };
+    let output = Impatient::new(io::stderr(), format);
     match format {
         LogFormat::Text => builder.with_writer(Mutex::new(OneLine(output))).init(),
         LogFormat::Json => (builder.json().flatten_event(true))
@@ -68,15 +64,33 @@ struct Impatient<W> {
     output: W,
     format: LogFormat,
     lost: u64,
+    /// The output ends in the middle of a line.
+    cut: bool,
 }
 
 impl<W: Write + AsFd> Impatient<W> {
+    fn new(output: W, format: LogFormat) -> Self {
+        Self {
+            output,
+            format,
+            lost: 0,
+            cut: false,
+        }
+    }
+
+    /// Ends a line that was cut short first, so that this one is not glued to it.
     fn offer(&mut self, line: &[u8]) -> bool {
-        line.chunks(PIPE_BUF).all(|chunk| {
-            let mut wanted = [PollFd::new(&self.output, PollFlags::OUT)];
-            let is_full = poll(&mut wanted, Some(&Timespec::default())) == Ok(0);
-            !is_full && self.output.write_all(chunk).is_ok()
-        })
+        (!self.cut || self.put(b"\n")) && line.chunks(PIPE_BUF).all(|chunk| self.put(chunk))
+    }
+
+    fn put(&mut self, chunk: &[u8]) -> bool {
+        let mut wanted = [PollFd::new(&self.output, PollFlags::OUT)];
+        let is_full = poll(&mut wanted, Some(&Timespec::default())) == Ok(0);
+        let written = !is_full && self.output.write_all(chunk).is_ok();
+        if written {
+            self.cut = !chunk.ends_with(b"\n");
+        }
+        written
     }
 
     fn own_up(&mut self) -> bool {
@@ -117,11 +131,7 @@ mod tests {
     #[test]
     fn a_stalled_reader_blocks_nobody_and_hears_what_it_missed() {
         let (mut reader, output) = io::pipe().unwrap();
-        let mut log = Impatient {
-            output,
-            format: LogFormat::Text,
-            lost: 0,
-        };
+        let mut log = Impatient::new(output, LogFormat::Text);
         let mut taken = 0;
         while log.lost < 3 {
             log.write_all(b"line\n").unwrap();
@@ -134,6 +144,21 @@ mod tests {
         assert_eq!(
             rest,
             "WARN 3 log lines were lost: nobody read them in time\nnext\n"
+        );
+    }
+
+    #[test]
+    fn a_line_that_was_cut_short_spoils_no_other() {
+        let (mut reader, output) = io::pipe().unwrap();
+        let mut log = Impatient::new(output, LogFormat::Text);
+        let longer_than_a_pipe = "x".repeat(2 << 20) + "\n";
+        log.write_all(longer_than_a_pipe.as_bytes()).unwrap();
+        assert_ne!(reader.read(&mut vec![0; 2 << 20]).unwrap(), 0);
+        log.write_all(b"next\n").unwrap();
+        drop(log);
+        assert_eq!(
+            io::read_to_string(reader).unwrap(),
+            "\nWARN 1 log lines were lost: nobody read them in time\nnext\n"
         );
     }
 
