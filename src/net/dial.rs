@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use futures_util::future::select_ok;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -106,15 +106,29 @@ impl Secure {
 /// Tries all of a name's addresses, so that one which swallows packets hides no other.
 async fn connect(address: &Address) -> Result<Stream, DialError> {
     let found = lookup_host((address.host.as_str(), address.port)).await;
-    let attempts: Vec<_> = (0..)
+    let attempts = (0..)
         .zip(found.map_err(DialError::Resolve)?)
-        .map(|(rank, address)| Box::pin(attempt(address, STAGGER * rank)))
+        .map(|(rank, address)| attempt(address, STAGGER * rank));
+    race(attempts).await.map(Stream::Tcp)
+}
+
+/// If all fail, the first one's error counts. The resolver lists last the addresses that this host
+/// has no route to, and their errors say nothing about the peer.
+async fn race<T>(
+    attempts: impl Iterator<Item = impl Future<Output = io::Result<T>>>,
+) -> Result<T, DialError> {
+    let mut attempts: FuturesUnordered<_> = (attempts.enumerate())
+        .map(|(rank, attempt)| async move { (rank, attempt.await) })
         .collect();
-    if attempts.is_empty() {
-        return Err(DialError::Resolve(io::ErrorKind::NotFound.into()));
+    let mut failure = DialError::Resolve(io::ErrorKind::NotFound.into());
+    while let Some(outcome) = attempts.next().await {
+        match outcome {
+            (_, Ok(stream)) => return Ok(stream),
+            (0, Err(error)) => failure = DialError::Connect(error),
+            (_, Err(_)) => {}
+        }
     }
-    let (stream, _) = select_ok(attempts).await.map_err(DialError::Connect)?;
-    Ok(Stream::Tcp(stream))
+    Err(failure)
 }
 
 async fn attempt(address: SocketAddr, delay: Duration) -> io::Result<TcpStream> {
@@ -124,4 +138,27 @@ async fn attempt(address: SocketAddr, delay: Duration) -> io::Result<TcpStream> 
     let stream = TcpStream::connect(address).await?;
     super::tune((&stream).into())?;
     Ok(stream)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::ready;
+    use std::io::ErrorKind::{self, ConnectionRefused, NetworkUnreachable};
+
+    use super::*;
+
+    async fn race_of(outcomes: [Result<(), ErrorKind>; 2]) -> Result<(), DialError> {
+        race(outcomes.map(|it| ready(it.map_err(Into::into))).into_iter()).await
+    }
+
+    #[tokio::test]
+    async fn an_address_without_a_route_hides_no_refusal() {
+        let outcome = race_of([Err(ConnectionRefused), Err(NetworkUnreachable)]).await;
+        assert!(matches!(outcome, Err(DialError::Connect(e)) if e.kind() == ConnectionRefused));
+    }
+
+    #[tokio::test]
+    async fn a_refusal_hides_no_address_that_answers() {
+        assert!(race_of([Err(ConnectionRefused), Ok(())]).await.is_ok());
+    }
 }
