@@ -35,12 +35,13 @@ pub(super) fn parse() -> Cli {
             let both = format!("{flag}' or '{}", variable.display());
             error.insert(ContextKind::InvalidArg, ContextValue::String(both));
         }
-        let value = error
-            .get(ContextKind::InvalidValue)
-            .map(ToString::to_string);
-        if let Some((_login, host)) = value.as_ref().and_then(|url| url.rsplit_once('@')) {
-            let shown = ContextValue::String(format!("...@{host}"));
-            error.insert(ContextKind::InvalidValue, shown);
+        // A URL, or a piece of a client's connection string, may hold a password.
+        let value = error.get(ContextKind::InvalidValue);
+        if value.is_some_and(|value| value.to_string().contains(['@', '=', '/'])) {
+            error.insert(
+                ContextKind::InvalidValue,
+                ContextValue::String("...".into()),
+            );
         }
         error.exit()
     })

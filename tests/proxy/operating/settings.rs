@@ -153,6 +153,9 @@ fn no_message_quotes_a_password() {
         check("[[route]]\nredis.password_env = '8675309'"),
         check(format!("[[route]]\nsentinels = '{url}'")),
         run(&["check"], &[("MASTERLINE_SENTINEL", url)]),
+        run(&["check", "--sentinel", "host:1,password=8675309"], &[]),
+        run(&["check", "--sentinel", "redis://:8675309,@host:1"], &[]),
+        run(&["check", "--listen", "tcp://host:1?auth=8675309"], &[]),
     ] {
         assert_eq!(outcome.code, 2);
         assert!(!outcome.stderr.contains("8675309"), "{outcome:?}");
