@@ -12,6 +12,7 @@ mod history;
 mod meter;
 mod resources;
 mod route;
+mod series;
 mod traffic;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -34,7 +35,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The registry. Clones share it.
 #[derive(Clone)]
 pub struct Metrics {
-    process: Arc<Mutex<Process>>,
+ process: Arc<Mutex<Process>>,
+ exposition: Arc<Mutex<Exposition>>,
 }
 
 /// The document that `/status` serves. Times are in seconds since 1970.
@@ -94,7 +96,7 @@ impl Metrics {
             admin_refusals: Default::default(),
         };
         Self {
-            process: Arc::new(Mutex::new(process)),
+            process: Arc::new(Mutex::new(process)), exposition: Arc::default(),
         }
     }
 
@@ -141,7 +143,7 @@ impl Metrics {
 
     /// Every series, in Prometheus's text format.
     pub fn encode(&self) -> String {
-        let mut out = Exposition::default();
+        let mut out = lock(&self.exposition);
         lock(&self.process).export(&mut out);
         resources::export(&mut out.scope());
         for route in self.routes() {

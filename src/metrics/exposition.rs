@@ -1,4 +1,4 @@
-//! Gathers samples into families for one scrape, and encodes them.
+//! Gathers samples into families, and encodes those that have changed since the last scrape.
 //!
 //! The crate's own vectors are not used: they key a series on a hash of its label values joined
 //! with no separator, which outside text could make collide, and they keep a series after its
@@ -6,21 +6,25 @@
 
 use std::collections::BTreeMap;
 
-use prometheus::TextEncoder;
-use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
-
 use super::histogram::Histogram;
+use super::series::{Label, Series, Value};
 
 #[derive(Default)]
 pub struct Exposition {
-    families: BTreeMap<&'static str, MetricFamily>,
+    families: BTreeMap<&'static str, Family>,
 }
 
-/// Adds samples that carry a set of labels. Names get the prefix `masterline_`, but for the
-/// standard ones that start with `process_`.
+#[derive(Default)]
+struct Family {
+    series: Vec<Series>,
+    /// How many of the series belong to this scrape. The rest are left from the last.
+    current: usize,
+}
+
+/// Adds samples that carry a set of labels.
 pub struct Scope<'a> {
     out: &'a mut Exposition,
-    labels: Vec<LabelPair>,
+    labels: Vec<Label<'a>>,
 }
 
 /// A number or a flag, as Prometheus stores it.
@@ -36,29 +40,28 @@ impl Exposition {
         }
     }
 
-    pub fn encode(self) -> String {
-        let families: Vec<_> = self.families.into_values().collect();
-        TextEncoder::new()
-            .encode_to_string(&families)
-            .expect("every family has a name and a sample")
+    /// The samples that were added since the last call.
+    pub fn encode(&mut self) -> String {
+        let mut parts = Vec::new();
+        for family in self.families.values_mut() {
+            family.series.truncate(std::mem::take(&mut family.current));
+            parts.extend(family.series.first().map(Series::heading));
+            parts.extend(family.series.iter().map(Series::samples));
+        }
+        parts.concat()
     }
 }
 
 impl Scope<'_> {
-    pub fn with(&mut self, name: &'static str, value: &str) -> Scope<'_> {
-        let mut label = LabelPair::default();
-        label.set_name(name.into());
-        label.set_value(value.into());
+    pub fn with<'a>(&'a mut self, name: &'static str, value: &'a str) -> Scope<'a> {
         Scope {
-            labels: self.labels.iter().cloned().chain([label]).collect(),
+            labels: self.labels.iter().copied().chain([(name, value)]).collect(),
             out: self.out,
         }
     }
 
     pub fn gauge(&mut self, name: &'static str, help: &str, sample: impl Sample) {
-        let mut gauge = proto::Gauge::default();
-        gauge.set_value(sample.value());
-        self.push(name, help, MetricType::GAUGE).set_gauge(gauge);
+        self.push(name, help, Value::Gauge(sample.value()));
     }
 
     /// What is not known has no sample.
@@ -69,51 +72,26 @@ impl Scope<'_> {
     }
 
     pub fn counter(&mut self, name: &'static str, help: &str, sample: impl Sample) {
-        let mut counter = proto::Counter::default();
-        counter.set_value(sample.value());
-        self.push(name, help, MetricType::COUNTER)
-            .set_counter(counter);
+        self.push(name, help, Value::Counter(sample.value()));
     }
 
     /// A count and a sum, for a mean where buckets would be too many series.
     pub fn summary(&mut self, name: &'static str, help: &str, count: u64, sum: f64) {
-        let mut summary = proto::Summary::default();
-        summary.set_sample_count(count);
-        summary.set_sample_sum(sum);
-        self.push(name, help, MetricType::SUMMARY)
-            .set_summary(summary);
+        self.push(name, help, Value::Summary { count, sum });
     }
 
     pub fn histogram(&mut self, name: &'static str, help: &str, values: &Histogram) {
-        let buckets = values.cumulative().map(|(bound, count)| {
-            let mut bucket = proto::Bucket::default();
-            bucket.set_upper_bound(bound);
-            bucket.set_cumulative_count(count);
-            bucket
-        });
-        let mut histogram = proto::Histogram::default();
-        histogram.set_bucket(buckets.collect());
-        histogram.set_sample_count(values.count());
-        histogram.set_sample_sum(values.sum());
-        self.push(name, help, MetricType::HISTOGRAM)
-            .set_histogram(histogram);
+        self.push(name, help, Value::Histogram(values.clone()));
     }
 
-    fn push(&mut self, name: &'static str, help: &str, kind: MetricType) -> &mut Metric {
-        let family = self.out.families.entry(name).or_insert_with(|| {
-            let mut family = MetricFamily::default();
-            let prefix = if name.starts_with("process_") {
-                ""
-            } else {
-                "masterline_"
-            };
-            family.set_name(format!("{prefix}{name}"));
-            family.set_help(help.into());
-            family.set_field_type(kind);
-            family
-        });
-        let metric = Metric::from_label(self.labels.clone());
-        family.mut_metric().push_mut(metric)
+    fn push(&mut self, name: &'static str, help: &str, value: Value) {
+        let family = self.out.families.entry(name).or_default();
+        match family.series.get_mut(family.current) {
+            Some(last) if last.shows(&self.labels, &value) => {}
+            Some(last) => *last = Series::new(name, help, &self.labels, value),
+            None => (family.series).push(Series::new(name, help, &self.labels, value)),
+        }
+        family.current += 1;
     }
 }
 
@@ -144,5 +122,34 @@ impl Sample for u64 {
 impl Sample for usize {
     fn value(self) -> f64 {
         self as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scrape(out: &mut Exposition, samples: &[(&str, u32)]) -> String {
+        for (node, lag) in samples {
+            out.scope().with("node", node).gauge("lag", "Lag.", *lag);
+        }
+        out.encode()
+    }
+
+    #[test]
+    fn a_scrape_shows_nothing_of_the_one_before() {
+        let mut reused = Exposition::default();
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let nodes = ["a", "b", "\"\n"].map(|node| random.bool().then(|| (node, random.u32(..2))));
+            let samples: Vec<_> = nodes.into_iter().flatten().collect();
+            let fresh = scrape(&mut Exposition::default(), &samples);
+            assert_eq!(scrape(&mut reused, &samples), fresh);
+        }
+        assert_eq!(
+            scrape(&mut reused, &[("a", 1), ("\"\n", 2)]),
+            "# HELP masterline_lag Lag.\n# TYPE masterline_lag gauge\n\
+             masterline_lag{node=\"a\"} 1\nmasterline_lag{node=\"\\\"\\n\"} 2\n"
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Durations in seconds, counted into buckets.
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Histogram {
     /// Inclusive upper bounds, in rising order.
     bounds: &'static [f64],
