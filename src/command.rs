@@ -1,8 +1,9 @@
 //! From a command's name to what the proxy must know about it, without allocating.
 
+mod index;
 mod table;
 
-use table::GROUPS;
+use index::{INDEX, Row};
 
 /// A row of the command table: a command, a subcommand that differs from its parent, or the row
 /// for every name that the table lacks.
@@ -82,14 +83,13 @@ pub enum Channels {
 }
 
 impl Command {
-    pub const COUNT: usize = count_rows();
+    pub const COUNT: usize = index::ROWS;
     pub const UNKNOWN: Self = Self(0);
 
     /// Finds a command in any letter case. `subcommand` is asked for only where it matters.
     #[inline]
     pub fn find<'a>(name: &[u8], subcommand: impl FnOnce() -> Option<&'a [u8]>) -> Self {
-        let hash = hash_bytes(0, name);
-        let Some(command) = probe(hash, |row| row.parent == 0 && same(row.own, name)) else {
+        let Some(command) = INDEX.find(0, name).map(Self) else {
             // Redis compares these two names as C strings.
             return match memchr::memchr(0, name).map(|end| Self::plain(&name[..end])) {
                 Some(command) if command.class() == Class::Http => command,
@@ -99,12 +99,8 @@ impl Command {
         if !command.row().has_children {
             return command;
         }
-        subcommand()
-            .and_then(|sub| {
-                let hash = hash_bytes(hash_bytes(hash, b"|"), sub);
-                probe(hash, |row| row.parent == command.0 && same(row.own, sub))
-            })
-            .unwrap_or(command)
+        let child = subcommand().and_then(|name| INDEX.find(command.0, name));
+        child.map_or(command, Self)
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -182,148 +178,6 @@ impl Class {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Row {
-    name: &'static str,
-    /// The part of the name after the bar.
-    own: &'static [u8],
-    class: Class,
-    parent: u16,
-    has_children: bool,
-}
-
-const SLOTS: usize = 2048;
-
-/// An open-addressing hash table, built at compile time. Row 0 marks an empty slot.
-struct Index {
-    rows: [Row; Command::COUNT],
-    slots: [u16; SLOTS],
-}
-
-static INDEX: Index = build_index();
-
-#[inline]
-fn probe(hash: u32, matches: impl Fn(&Row) -> bool) -> Option<Command> {
-    let mut slot = first_slot(hash);
-    loop {
-        let command = Command(INDEX.slots[slot]);
-        if command == Command::UNKNOWN {
-            return None;
-        }
-        if matches(command.row()) {
-            return Some(command);
-        }
-        slot = (slot + 1) % SLOTS;
-    }
-}
-
-#[inline]
-fn same(lower: &[u8], name: &[u8]) -> bool {
-    lower.len() == name.len()
-        && (lower.iter().zip(name)).all(|(lower, byte)| *lower == byte.to_ascii_lowercase())
-}
-
-#[inline]
-const fn hash_bytes(mut hash: u32, bytes: &[u8]) -> u32 {
-    let mut at = 0;
-    while at < bytes.len() {
-        hash = hash.rotate_left(5) ^ (bytes[at] | 0x20) as u32;
-        at += 1;
-    }
-    hash
-}
-
-#[inline]
-const fn first_slot(hash: u32) -> usize {
-    (hash.wrapping_mul(0x9e37_79b1) >> (32 - SLOTS.ilog2())) as usize
-}
-
-/// Splits off the first word of a group's list of names.
-const fn first_word(names: &str) -> (&str, &str) {
-    let mut end = 0;
-    while end < names.len() && !names.as_bytes()[end].is_ascii_whitespace() {
-        end += 1;
-    }
-    let (word, rest) = names.split_at(end);
-    (word, rest.trim_ascii_start())
-}
-
-const fn count_rows() -> usize {
-    let (mut count, mut group) = (1, 0);
-    while group < GROUPS.len() {
-        let mut names = GROUPS[group].1;
-        while !names.is_empty() {
-            names = first_word(names).1;
-            count += 1;
-        }
-        group += 1;
-    }
-    count
-}
-
-const fn build_index() -> Index {
-    let unknown = Row {
-        name: "unknown",
-        own: b"",
-        class: Class::Unknown,
-        parent: 0,
-        has_children: false,
-    };
-    let mut index = Index {
-        rows: [unknown; Command::COUNT],
-        slots: [0; SLOTS],
-    };
-    let (mut row, mut group) = (1, 0);
-    while group < GROUPS.len() {
-        let (class, mut names) = GROUPS[group];
-        while !names.is_empty() {
-            let name;
-            (name, names) = first_word(names);
-            index.rows[row] = Row {
-                name,
-                own: name.as_bytes(),
-                class,
-                ..unknown
-            };
-            let mut slot = first_slot(hash_bytes(0, name.as_bytes()));
-            while index.slots[slot] != 0 {
-                slot = (slot + 1) % SLOTS;
-            }
-            index.slots[slot] = row as u16;
-            row += 1;
-        }
-        group += 1;
-    }
-    while row > 1 {
-        row -= 1;
-        adopt(&mut index.rows, row);
-    }
-    index
-}
-
-/// Ties a subcommand's row to its parent's.
-const fn adopt(rows: &mut [Row; Command::COUNT], child: usize) {
-    let name = rows[child].name.as_bytes();
-    let mut bar = 0;
-    while bar < name.len() && name[bar] != b'|' {
-        bar += 1;
-    }
-    if bar == name.len() {
-        return;
-    }
-    let mut parent = 1;
-    while !rows[parent]
-        .name
-        .as_bytes()
-        .eq_ignore_ascii_case(name.split_at(bar).0)
-    {
-        parent += 1;
-    }
-    rows[parent].has_children = true;
-    rows[child].parent = parent as u16;
-    rows[child].own = name.split_at(bar + 1).1;
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -343,6 +197,15 @@ mod tests {
     fn near_misses_are_unknown() {
         for name in ["", "ge", "get\0", "gett", "client|kill", "kill", "unknown"] {
             assert_eq!(Command::plain(name.as_bytes()), Command::UNKNOWN, "{name}");
+        }
+        for command in Command::all().skip(1).filter(|c| c.family() == *c) {
+            let name = command.name().as_bytes();
+            for (at, bit) in (0..name.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+                let mut other = name.to_vec();
+                other[at] ^= 1 << bit;
+                let same = other.eq_ignore_ascii_case(name);
+                assert_eq!(Command::plain(&other) == command, same, "{other:?}");
+            }
         }
         let reply = Command::find(b"client", || Some(b"reply\0x"));
         assert_eq!(reply.class(), Class::Unknown);
