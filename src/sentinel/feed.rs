@@ -58,6 +58,13 @@ impl Feed {
         self.shared.topology.load_full()
     }
 
+    /// The topology, if it is no longer `known`.
+    #[inline]
+    pub fn replacement(&self, known: &Arc<Topology>) -> Option<Arc<Topology>> {
+        let current = self.shared.topology.load();
+        (!Arc::ptr_eq(&current, known)).then(|| Arc::clone(&current))
+    }
+
     /// Waits for a topology published since this last returned. Cancel-safe. Never resolves once
     /// discovery is gone.
     pub async fn changed(&mut self) {
