@@ -149,7 +149,7 @@ impl Relay {
         let due = match (deadline, stall) {
             (Some(_), _) if self.draining.is_some() && stall == Stall::Held => self.now,
             (Some(None), _) => return Err(stall),
-            (Some(Some(deadline)), Stall::Link) => deadline.max(since + SLOW_DIAL / 4),
+            (Some(Some(deadline)), Stall::Link) => deadline.max(since + SLOW_DIAL),
             (Some(Some(deadline)), _) => deadline,
             (None, Stall::Held) if self.outage.failing => self.now,
             (None, _) => since + self.topology.hold_timeout,
