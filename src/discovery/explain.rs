@@ -164,7 +164,7 @@ impl Discovery {
             epoch: claim.map(|claim| claim.epoch),
             master_down: (self.election.elected())
                 .and_then(|elected| witness.report_on(&elected.claim))
-                .is_some_and(|report| report.misses_master()),
+                .is_some_and(|report| report.subjectively_down),
             leading: witness.attempt.is_some(),
             problem: witness.problem.as_ref().map(|problem| problem.text.clone()),
         }
