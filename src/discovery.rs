@@ -70,6 +70,9 @@ pub struct Discovery {
     down_after: Duration,
     gate: Gate,
     obstacle: Option<Obstacle>,
+    /// A leader has told a replica to take over since the gate was last open.
+    promotion_sent: bool,
+    asked_to_vouch: bool,
     sentry: guard::Sentry,
     journal: Journal,
     /// When each logged concern last applied.
@@ -127,6 +130,8 @@ impl Discovery {
             down_after: STOCK_DOWN_AFTER,
             gate: Gate::Shut { since: now },
             obstacle: Some(Obstacle::NothingElected),
+            promotion_sent: false,
+            asked_to_vouch: false,
             sentry: guard::Sentry::default(),
             journal: Journal::default(),
             topics: BTreeMap::new(),
@@ -174,6 +179,7 @@ impl Discovery {
                 payload,
             } => self.handle_event(sentinel, channel, payload, now),
             Input::Signal(Signal::Suspect) => self.handle_suspicion(now),
+            Input::Signal(Signal::Unsure) => self.asked_to_vouch = true,
             Input::Signal(Signal::Resumed(pause)) => self.journal.handle_pause(pause),
         }
     }
@@ -282,6 +288,7 @@ impl Discovery {
             lagging && r.claim.epoch <= t.epoch && event.master != t.master.address
         });
         let in_use = self.tenure.as_ref().map(|tenure| &tenure.master.address);
+        self.promotion_sent |= channel == Channel::PromotionSent && Some(&event.master) == in_use;
         let followed = channel == Channel::SwitchMaster && event.subject.as_ref() == in_use;
         let twin = !self.panel.members().any(|(member, _)| *member == sentinel);
         if !(behind || followed || twin || event.is_about_roster()) {

@@ -35,8 +35,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The registry. Clones share it.
 #[derive(Clone)]
 pub struct Metrics {
- process: Arc<Mutex<Process>>,
- exposition: Arc<Mutex<Exposition>>,
+    process: Arc<Mutex<Process>>,
+    exposition: Arc<Mutex<Exposition>>,
 }
 
 /// The document that `/status` serves. Times are in seconds since 1970.
@@ -96,7 +96,8 @@ impl Metrics {
             admin_refusals: Default::default(),
         };
         Self {
-            process: Arc::new(Mutex::new(process)), exposition: Arc::default(),
+            process: Arc::new(Mutex::new(process)),
+            exposition: Arc::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 //! The relay touches no socket and reads no clock, so a simulation can drive it. Each turn its
 //! driver:
 //!
-//! 1. calls [`Relay::set_now`], and [`Relay::set_topology`] if that changed;
+//! 1. calls [`Relay::set_now`], and [`Relay::set_topology`] and [`Relay::vouch`] on news;
 //! 2. reports what the sockets did (`accept`, `client_*`, `link_*`);
 //! 3. calls [`Relay::advance`], then serves [`Relay::poll_link`], [`Relay::poll_client`] and
 //!    [`Relay::poll_event`], and repeats this while [`Relay::has_work`];
@@ -45,6 +45,7 @@ mod scripts;
 mod solo;
 mod sweep;
 mod switch;
+mod trust;
 mod wait;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -83,6 +84,7 @@ pub struct Relay {
     outage: hold::Outage,
     guard: guard::Guarding,
     tenure: switch::Tenure,
+    trust: trust::Trust,
     scripts: scripts::Loading,
     sweeps: sweep::Sweeps,
     /// Replicas that could not be reached, and since when.
@@ -142,6 +144,7 @@ impl Relay {
             outage: hold::Outage::default(),
             guard: guard::Guarding::new(armed.then_some(now)),
             tenure: switch::Tenure::default(),
+            trust: trust::Trust::new(now),
             scripts: scripts::Loading::default(),
             sweeps: sweep::Sweeps::new(now),
             shunned: Vec::new(),

@@ -63,6 +63,8 @@ pub struct Guard {
 pub enum Signal {
     /// A link broke, or the node refused as a master would not. Ask the sentinels and the node now.
     Suspect,
+    /// Writes are under way. Hear all that has arrived, and vouch that no promotion is among it.
+    Unsure,
     /// Every worker sends this once for each new tenure that it sees, when writes flow again.
     Resumed(Pause),
 }

@@ -154,6 +154,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             (b'l', _, Some(id)) => rig.receive(id, &bytes),
             (b'x', _, Some(id)) => rig.relay.link_failed(id),
             (b'o', _, _) => rig.obliging = who % 2 == 1,
+            (b'v', _, _) => rig.relay.vouch(now),
             (b'd', _, _) => rig.relay.drain(),
             (b't', _, _) => {
                 now += Duration::from_millis(u64::from(*who).pow(2));

@@ -35,11 +35,24 @@ impl Discovery {
         let (obstacle, reads) = self.find_obstacle(now);
         let since = self.held_since().unwrap_or(now);
         self.obstacle = obstacle;
+        self.promotion_sent &= obstacle.is_some();
         self.gate = match obstacle {
             None => Gate::Open,
             Some(_) if reads => Gate::ReadsOnly { since },
             Some(_) => Gate::Shut { since },
         };
+    }
+
+    /// A worker waits to hear that no promotion has been sent, and as far as is known none has.
+    pub fn would_vouch(&self) -> bool {
+        self.asked_to_vouch && !self.promotion_sent
+    }
+
+    /// Returns whether to vouch. Call it only when all that has arrived has been handled.
+    pub fn vouch(&mut self) -> bool {
+        let vouches = self.would_vouch();
+        self.asked_to_vouch &= !vouches;
+        vouches
     }
 
     pub(super) fn held_since(&self) -> Option<Instant> {

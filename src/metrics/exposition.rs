@@ -141,7 +141,8 @@ mod tests {
         let mut reused = Exposition::default();
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let nodes = ["a", "b", "\"\n"].map(|node| random.bool().then(|| (node, random.u32(..2))));
+            let nodes =
+                ["a", "b", "\"\n"].map(|node| random.bool().then(|| (node, random.u32(..2))));
             let samples: Vec<_> = nodes.into_iter().flatten().collect();
             let fresh = scrape(&mut Exposition::default(), &samples);
             assert_eq!(scrape(&mut reused, &samples), fresh);

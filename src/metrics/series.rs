@@ -40,9 +40,14 @@ impl Series {
         let text = TextEncoder::new()
             .encode_to_string(&[family])
             .expect("the family has a name and a sample");
-        let comments = text.split_inclusive('\n').take_while(|line| line.starts_with('#'));
+        let comments = text
+            .split_inclusive('\n')
+            .take_while(|line| line.starts_with('#'));
         Self {
-            labels: labels.iter().map(|&(name, value)| (name, value.into())).collect(),
+            labels: labels
+                .iter()
+                .map(|&(name, value)| (name, value.into()))
+                .collect(),
             value,
             samples_at: comments.map(str::len).sum(),
             text,
@@ -50,7 +55,10 @@ impl Series {
     }
 
     pub fn shows(&self, labels: &[Label], value: &Value) -> bool {
-        let own = self.labels.iter().map(|(name, value)| (*name, value.as_str()));
+        let own = self
+            .labels
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()));
         self.value == *value && own.eq(labels.iter().copied())
     }
 

@@ -281,6 +281,7 @@ impl Relay {
         }
         (client.wrote_on, client.unwaited, client.burst_wrote) = (link.serial, true, true);
         link.unsealed |= self.topology.guard.is_some();
+        self.renew_trust();
     }
 
     fn regularise(&mut self, id: ClientId) {

@@ -1,8 +1,8 @@
 //! Keeps back the replies to writes that may not outlive the master.
 //!
-//! That is a write answered well into a hold, when the replica may already have been promoted, and
-//! any write while the guard is armed. Its reply waits in the outbox, with all that follow it,
-//! until the write is known to be safe or is declared in doubt.
+//! That is a write answered well into a hold, when the replica may already have been promoted, any
+//! write while the guard is armed, and one that discovery has yet to vouch for. Its reply waits in
+//! the outbox, with all that follow it, until the write is known to be safe or is declared in doubt.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::stats::CloseReason;
 use crate::topology::{Cost, Gate};
 
 /// The promotion comes about twice this long after the hold begins.
-const LATE: Duration = Duration::from_millis(50);
+pub(super) const LATE: Duration = Duration::from_millis(50);
 /// The end of a reply that is still arriving.
 const OPEN: usize = usize::MAX;
 
@@ -55,7 +55,7 @@ impl Relay {
     /// Whether a write that is answered on this link now must be kept back.
     #[inline]
     pub(super) fn keeps(&self, link: LinkId) -> bool {
-        self.is_guarded(link) || self.is_late()
+        self.is_guarded(link) || self.is_late() || self.is_unsure()
     }
 
     #[inline]
@@ -86,6 +86,7 @@ impl Relay {
             pop,
         });
         self.watch(id);
+        self.renew_trust();
         if self.is_guarded(link) {
             self.await_replicas(id, link);
         }

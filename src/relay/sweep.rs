@@ -89,6 +89,14 @@ impl Relay {
         }
     }
 
+    /// Looks only at the clients that hold bytes.
+    pub(super) fn watched_where(&self, chosen: impl Fn(&Client) -> bool) -> Vec<ClientId> {
+        let watched = self.sweeps.watched.iter().copied();
+        watched
+            .filter(|&id| self.clients.get(id).is_some_and(&chosen))
+            .collect()
+    }
+
     pub(super) fn sweep(&mut self) {
         if self
             .sweeps

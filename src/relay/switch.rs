@@ -52,11 +52,7 @@ impl Relay {
                 self.pace(link);
             }
         }
-        if open && self.guard.armed_at.is_none() {
-            for id in self.clients_where(|client| !client.kept.is_empty()) {
-                self.release_kept(id, |_| true);
-            }
-        }
+        self.release_trusted();
         if self.policy.read_only {
             self.follow_replicas();
         }

@@ -8,7 +8,7 @@ use std::mem;
 use std::time::{Instant, SystemTime};
 
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep_until;
 use tracing::{info, warn};
 
@@ -55,20 +55,39 @@ impl Driver {
             nodes: HashMap::new(),
             inputs: sender,
         };
+        self.step(&mut peers);
         loop {
-            self.step(&mut peers);
-            let input = tokio::select! {
-                Some(input) = inputs.recv() => Some(input),
-                signal = self.publisher.signal() => Some(Input::Signal(signal)),
-                Ok(()) = self.settings.changed() => {
-                    Some(Input::Settings(self.settings.borrow().clone()))
-                }
-                () = sleep_until(self.discovery.deadline().into()) => None,
-            };
-            let waiting = std::iter::from_fn(|| inputs.try_recv().ok());
-            for input in input.into_iter().chain(waiting.take(MAX_INPUTS)) {
+            if !self.discovery.would_vouch()
+                && let Some(input) = self.next_input(&mut inputs).await
+            {
                 self.discovery.handle(input, Instant::now());
             }
+            let mut heard_until = None;
+            if self.discovery.would_vouch() {
+                let now = Instant::now();
+                // The runtime looks at the sockets, and the peers' tasks pass on what it finds.
+                yield_now().await;
+                heard_until = (inputs.capacity() > 0).then_some(now);
+            }
+            for input in std::iter::from_fn(|| inputs.try_recv().ok()).take(MAX_INPUTS) {
+                self.discovery.handle(input, Instant::now());
+            }
+            self.step(&mut peers);
+            if let Some(time) = heard_until.filter(|_| self.discovery.vouch()) {
+                self.publisher.vouch(time);
+            }
+        }
+    }
+
+    /// `None` at discovery's deadline.
+    async fn next_input(&mut self, inputs: &mut mpsc::Receiver<Input>) -> Option<Input> {
+        tokio::select! {
+            Some(input) = inputs.recv() => Some(input),
+            signal = self.publisher.signal() => Some(Input::Signal(signal)),
+            Ok(()) = self.settings.changed() => {
+                Some(Input::Settings(self.settings.borrow().clone()))
+            }
+            () = sleep_until(self.discovery.deadline().into()) => None,
         }
     }
 

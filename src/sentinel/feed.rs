@@ -4,6 +4,7 @@
 
 use std::future;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use tokio::sync::{Notify, mpsc, watch};
@@ -14,7 +15,8 @@ use crate::topology::{Pause, Signal, Topology};
 #[derive(Clone, Debug)]
 pub struct Feed {
     shared: Arc<Shared>,
-    changes: watch::Receiver<()>,
+    /// Carries the time for which discovery last vouched.
+    changes: watch::Receiver<Option<Instant>>,
     pauses: mpsc::UnboundedSender<Pause>,
 }
 
@@ -22,7 +24,7 @@ pub struct Feed {
 #[derive(Debug)]
 pub struct Publisher {
     shared: Arc<Shared>,
-    changes: watch::Sender<()>,
+    changes: watch::Sender<Option<Instant>>,
     /// Bounded in effect: each worker sends one for each tenure.
     pauses: mpsc::UnboundedReceiver<Pause>,
 }
@@ -31,6 +33,7 @@ pub struct Publisher {
 struct Shared {
     topology: ArcSwap<Topology>,
     suspect: Notify,
+    unsure: Notify,
 }
 
 impl Feed {
@@ -38,8 +41,9 @@ impl Feed {
         let shared = Arc::new(Shared {
             topology: ArcSwap::from_pointee(topology),
             suspect: Notify::new(),
+            unsure: Notify::new(),
         });
-        let (notify, changes) = watch::channel(());
+        let (notify, changes) = watch::channel(None);
         let (pauses, received) = mpsc::unbounded_channel();
         let publisher = Publisher {
             shared: Arc::clone(&shared),
@@ -65,18 +69,31 @@ impl Feed {
         (!Arc::ptr_eq(&current, known)).then(|| Arc::clone(&current))
     }
 
-    /// Waits for a topology published since this last returned. Cancel-safe. Never resolves once
-    /// discovery is gone.
+    /// Waits for a topology or a word from discovery, since this last returned. Cancel-safe. Never
+    /// resolves once discovery is gone.
     pub async fn changed(&mut self) {
         if self.changes.changed().await.is_err() {
             future::pending().await
         }
     }
 
-    /// Never blocks. Suspicions that discovery has not seen yet count as one.
+    /// The time for which discovery last vouched. A topology that is read afterwards covers it.
+    pub fn vouched(&self) -> Option<Instant> {
+        *self.changes.borrow()
+    }
+
+    /// Waits until discovery has heard all that has arrived so far.
+    pub async fn catch_up(&mut self) {
+        self.changes.mark_unchanged();
+        self.signal(Signal::Unsure);
+        self.changed().await;
+    }
+
+    /// Never blocks. Questions of one kind that discovery has not seen yet count as one.
     pub fn signal(&self, signal: Signal) {
         match signal {
             Signal::Suspect => self.shared.suspect.notify_one(),
+            Signal::Unsure => self.shared.unsure.notify_one(),
             // Once discovery is gone nobody wants the account.
             Signal::Resumed(pause) => drop(self.pauses.send(pause)),
         }
@@ -88,8 +105,13 @@ impl Publisher {
     pub fn publish(&self, topology: Topology) {
         if **self.shared.topology.load() != topology {
             self.shared.topology.store(Arc::new(topology));
-            self.changes.send_replace(());
+            self.changes.send_modify(|_| {});
         }
+    }
+
+    /// Tells the workers that no promotion had been announced by this time.
+    pub fn vouch(&self, time: Instant) {
+        self.changes.send_replace(Some(time));
     }
 
     /// The next signal from any worker. Cancel-safe.
@@ -97,6 +119,7 @@ impl Publisher {
         tokio::select! {
             Some(pause) = self.pauses.recv() => Signal::Resumed(pause),
             () = self.shared.suspect.notified() => Signal::Suspect,
+            () = self.shared.unsure.notified() => Signal::Unsure,
         }
     }
 }

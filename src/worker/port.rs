@@ -13,7 +13,7 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
-use tokio::time::{Sleep, sleep_until};
+use tokio::time::{Sleep, sleep_until, timeout};
 
 use super::accept::{Doorway, within_descriptors};
 use super::socket::{Socket, Sockets};
@@ -31,6 +31,9 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 const MOST_WARNINGS: usize = 16;
 /// Carrying out orders can lead to more. After this many rounds the sockets are looked at first.
 const MOST_ROUNDS: usize = 16;
+/// A timer that is this late shows that the thread was stopped or starved.
+const OVERSLEPT: Duration = Duration::from_millis(25);
+const CATCH_UP: Duration = Duration::from_millis(100);
 
 pub(super) struct Port {
     name: String,
@@ -53,8 +56,17 @@ pub(super) struct Port {
     pub bytes_read: usize,
     spin: Spin,
     timer: Pin<Box<Sleep>>,
+    /// The next turn is taken however late it is.
+    caught_up: bool,
     drain_until: Option<Instant>,
     warned: Vec<(String, Instant)>,
+}
+
+/// What follows a turn that does not end in a sleep.
+enum Next {
+    Turn,
+    CatchUp,
+    End,
 }
 
 /// Something that was waited for beside the sockets.
@@ -98,6 +110,7 @@ impl Port {
             bytes_read: 0,
             spin: Spin::new(!has_cpu_quota(), now),
             timer: Box::pin(sleep_until(now.into())),
+            caught_up: false,
             drain_until: None,
             warned: Vec::new(),
         };
@@ -105,9 +118,13 @@ impl Port {
         port.listen(share.listener);
         port.await_topology(share.feed);
         port.await_message(share.messages);
-        while poll_fn(|cx| port.turn(cx)).await {
-            // Lets the runtime look at the sockets, and at the other listeners.
-            tokio::task::yield_now().await;
+        loop {
+            match poll_fn(|cx| port.turn(cx)).await {
+                // Lets the runtime look at the sockets, and at the other listeners.
+                Next::Turn => tokio::task::yield_now().await,
+                Next::CatchUp => port.catch_up().await,
+                Next::End => break,
+            }
         }
         drop((port, share.running));
     }
@@ -123,8 +140,7 @@ impl Port {
 
     #[inline]
     pub fn follow_topology(&mut self) {
-        let topology = self.feed.topology();
-        if !Arc::ptr_eq(&topology, self.relay.topology()) {
+        if let Some(topology) = self.feed.replacement(self.relay.topology()) {
             self.relay.set_now(Instant::now());
             self.relay.set_topology(topology);
         }
@@ -143,9 +159,20 @@ impl Port {
         }
     }
 
-    /// `Ready(true)` asks for another turn at once, and `Ready(false)` ends the task.
-    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+    /// A failover may have begun while the process stood still. Writes that were sent before the
+    /// control thread has heard of it would be in doubt, where they could have been held.
+    async fn catch_up(&mut self) {
+        // It gives no word while it is stuck, or while a promotion holds writes anyway.
+        let _ = timeout(CATCH_UP, self.feed.catch_up()).await;
+        self.caught_up = true;
+    }
+
+    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<Next> {
         let now = self.sync();
+        let overslept = now > self.timer.deadline().into_std() + OVERSLEPT;
+        if !std::mem::take(&mut self.caught_up) && overslept {
+            return Poll::Ready(Next::CatchUp);
+        }
         self.run_errands(cx);
         let mut tokens = std::mem::take(&mut self.tokens);
         tokens.append(&mut self.again);
@@ -169,7 +196,7 @@ impl Port {
         let mut alarm = self.relay.alarm();
         if let Some(until) = self.drain_until {
             if (self.relay.client_count() == 0 && self.doorway.is_empty()) || now >= until {
-                return Poll::Ready(false);
+                return Poll::Ready(Next::End);
             }
             alarm = alarm.min(until);
         }
@@ -177,13 +204,13 @@ impl Port {
         if self.timer.is_elapsed() || alarm < self.timer.deadline().into_std() {
             self.timer.as_mut().reset(alarm.into());
             if self.timer.as_mut().poll(cx).is_ready() {
-                return Poll::Ready(true);
+                return Poll::Ready(Next::Turn);
             }
         }
         if self.again.is_empty() && !spin && !self.relay.has_work() {
             Poll::Pending
         } else {
-            Poll::Ready(true)
+            Poll::Ready(Next::Turn)
         }
     }
 
@@ -239,7 +266,11 @@ impl Port {
         while let Poll::Ready(Some(errand)) = self.errands.poll_next_unpin(cx) {
             match errand {
                 Errand::Topology(feed) => {
+                    let vouched = feed.vouched();
                     self.sync();
+                    if let Some(time) = vouched {
+                        self.relay.vouch(time);
+                    }
                     self.await_topology(feed);
                 }
                 Errand::Message(messages, Some(message)) => {

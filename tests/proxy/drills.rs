@@ -3,7 +3,9 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use testkit::{Deployment, Load, LoadBuilder, Proxy, Report, Server, wait_until};
+use testkit::{
+    Deployment, DeploymentBuilder, Load, LoadBuilder, PATIENCE, Proxy, Report, Server, wait_until,
+};
 
 use crate::proxy_for;
 
@@ -13,7 +15,7 @@ const WRITERS: usize = 8;
 
 #[test]
 fn a_planned_failover_led_by_a_learned_sentinel_goes_unnoticed() {
-    let redis = Deployment::start();
+    let redis = patient();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     redis.failover(2);
@@ -22,7 +24,7 @@ fn a_planned_failover_led_by_a_learned_sentinel_goes_unnoticed() {
 
 #[test]
 fn a_planned_failover_goes_unnoticed_on_four_threads() {
-    let redis = Deployment::start();
+    let redis = patient();
     let proxy = proxy_for(&redis).args(["--threads", "4"]).start();
     let load = load_on(&redis, &proxy);
     redis.failover(1);
@@ -30,8 +32,31 @@ fn a_planned_failover_goes_unnoticed_on_four_threads() {
 }
 
 #[test]
+fn a_proxy_that_stands_still_across_the_promotion_loses_nothing() {
+    let redis = patient();
+    redis.hasten();
+    let proxy = proxy_for(&redis).route("split_brain_guard = false").start();
+    let load = load_on(&redis, &proxy);
+    for _ in 0..3 {
+        proxy.freeze();
+        let replicas = redis.replicas();
+        let old = redis.begin_failover(0);
+        wait_until("the promotion", || {
+            replicas.iter().any(|node| node.is_master())
+        });
+        proxy.thaw();
+        redis.wait_switch(old);
+        redis.wait_settled();
+        load.wait_flowing();
+    }
+    let report = load.finish(&mut redis.master().client());
+    report.assert_only_in_doubt();
+    assert_eq!(report.lost, 0, "{report}");
+}
+
+#[test]
 fn a_crash_fails_only_the_writes_in_flight() {
-    let redis = Deployment::start();
+    let redis = prompt().start();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     crash(&redis);
@@ -40,7 +65,7 @@ fn a_crash_fails_only_the_writes_in_flight() {
 
 #[test]
 fn a_frozen_master_fails_only_the_writes_in_flight() {
-    let redis = Deployment::start();
+    let redis = prompt().start();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     // The load's writes may all gather, unsent, behind a read. A named client's write cannot.
@@ -59,7 +84,7 @@ fn a_frozen_master_fails_only_the_writes_in_flight() {
 #[test]
 fn a_crash_on_the_stock_down_after_is_a_long_pause() {
     let down_after = Duration::from_secs(30);
-    let redis = Deployment::builder().down_after(down_after).start();
+    let redis = prompt().down_after(down_after).start();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     crash(&redis);
@@ -74,7 +99,7 @@ fn a_crash_on_the_stock_down_after_is_a_long_pause() {
 
 #[test]
 fn a_running_script_is_never_both_acknowledged_and_lost() {
-    let redis = Deployment::start();
+    let redis = patient();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     let mut client = proxy.client();
@@ -104,7 +129,7 @@ fn a_running_script_is_never_both_acknowledged_and_lost() {
 
 #[test]
 fn an_old_master_that_restarts_gets_no_request() {
-    let redis = Deployment::start();
+    let redis = prompt().start();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     let old = crash(&redis);
@@ -143,7 +168,7 @@ fn ten_planned_failovers_keep_pipelines_in_order() {
 }
 
 fn ten_failovers_on_two_proxies(shape: fn(LoadBuilder) -> LoadBuilder) {
-    let redis = Deployment::start();
+    let redis = patient();
     redis.hasten();
     let proxies = [(); 2].map(|()| proxy_for(&redis).start());
     let loads = proxies
@@ -158,6 +183,16 @@ fn ten_failovers_on_two_proxies(shape: fn(LoadBuilder) -> LoadBuilder) {
     for load in loads {
         load.finish(&mut redis.master().client()).assert_flawless();
     }
+}
+
+/// A slow machine causes no failover.
+fn patient() -> Deployment {
+    Deployment::builder().down_after(PATIENCE).start()
+}
+
+/// A split vote costs twice the failover timeout, and so still fits into the default hold.
+fn prompt() -> DeploymentBuilder {
+    Deployment::builder().failover_timeout(Duration::from_secs(3))
 }
 
 fn load_on(redis: &Deployment, proxy: &Proxy) -> Load {

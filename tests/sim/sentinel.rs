@@ -16,6 +16,8 @@ pub struct Sentinel {
     /// The node that was last promoted, and when.
     promoted: (usize, Option<Instant>),
     script: VecDeque<(Instant, Step)>,
+    /// The control thread does not run, so workers hear nothing.
+    pub stalled: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +34,7 @@ pub enum Step {
     Become(Condition),
     Isolate(bool),
     Arm(bool),
+    Stall(bool),
 }
 
 impl Sentinel {
@@ -51,6 +54,7 @@ impl Sentinel {
             master: 0,
             promoted: (0, None),
             script: VecDeque::new(),
+            stalled: false,
         }
     }
 
@@ -58,11 +62,15 @@ impl Sentinel {
         self.script.is_empty()
     }
 
+    pub fn would_vouch(&self) -> bool {
+        !self.stalled && (self.topology.gate == Gate::Open || self.promoted.0 == self.master)
+    }
+
     /// Schedules one incident. Each number is the least delay before its step, in milliseconds.
     pub fn plan(&mut self, random: &mut Rng, mut now: Instant) {
         use Condition::{Dead, Frozen, Loading, Master, Replica};
         use Step::*;
-        let steps: &[(u64, Step)] = match random.usize(..10) {
+        let steps: &[(u64, Step)] = match random.usize(..11) {
             0 => &[(0, Hold), (100, Promote), (50, Switch)],
             // A slow script: what is in flight runs only after the promotion.
             1 => &[
@@ -95,6 +103,14 @@ impl Sentinel {
                 (600, Promote),
                 (300, Switch),
                 (0, Arm(false)),
+            ],
+            // The election is heard only after the promotion.
+            9 => &[
+                (0, Stall(true)),
+                (100, Promote),
+                (20, Hold),
+                (0, Stall(false)),
+                (50, Switch),
             ],
             _ => &[
                 (0, Arm(true)),
@@ -131,6 +147,7 @@ impl Sentinel {
                 })
             }
             Step::Arm(_) => {}
+            Step::Stall(stalled) => self.stalled = stalled,
             Step::Isolate(isolated) => {
                 node.isolated = isolated;
                 node.replicated = if strict {

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use masterline::policy::Policy;
 use masterline::relay::{ClientId, ClientOrder, Common, Event, LinkId, LinkOrder, Relay};
 use masterline::stats::{CloseReason, Gauges};
+use masterline::topology::Signal;
 
 use crate::app::App;
 use crate::redis::{Condition, Connection, History, Node};
@@ -37,6 +38,8 @@ pub struct World {
     orphans: Vec<Connection>,
     /// Sockets take everything, and nothing new goes wrong.
     calm: bool,
+    /// The relay waits for discovery to vouch.
+    unsure: bool,
     gauges: Gauges,
     coverage: Coverage,
 }
@@ -65,6 +68,7 @@ impl World {
             links: BTreeMap::new(),
             orphans: Vec::new(),
             calm: false,
+            unsure: false,
             gauges: Gauges::default(),
             coverage: Coverage::new(),
         }
@@ -219,9 +223,16 @@ impl World {
             }
             while let Some(event) = self.relay.poll_event() {
                 self.note(|| format!("{event:?}"));
-                if let Event::Closed(reason) = event {
-                    self.check_close(reason);
+                match event {
+                    Event::Closed(reason) => self.check_close(reason),
+                    Event::Signal(Signal::Unsure) => self.unsure = true,
+                    _ => {}
                 }
+            }
+            if self.unsure && self.sentinel.would_vouch() && (self.calm || self.random.bool()) {
+                self.note(|| "vouched".into());
+                self.unsure = false;
+                self.relay.vouch(self.now);
             }
             self.gauges = self
                 .relay
