@@ -57,6 +57,10 @@ fn compare(redis: &Deployment, threads: u64) {
     };
     let user = format!("ACL SETUSER reader on >secret ~* {channels} +@all -@write");
     assert_eq!(server.run(&user), "OK");
+    if server_version().at_least(7, 0) {
+        // Redis closes a stranger whose replies overflow its buffer, which it shrinks by the clock.
+        assert_eq!(server.run("DEBUG REPLYBUFFER RESIZING 0"), "OK");
+    }
     let proxy = proxy_for(redis)
         .args(["--threads", &threads.to_string()])
         .start();

@@ -20,12 +20,15 @@ fn main() -> ExitCode {
     }
 
     println!("Starting a master, two replicas, three sentinels and Masterline.");
-    let redis = Deployment::start();
+    // A split vote costs twice this, and so still fits into the default hold.
+    let redis = Deployment::builder()
+        .failover_timeout(Duration::from_secs(3))
+        .start();
     let binary = env::current_exe()
         .expect("cannot find this program")
         .with_file_name("masterline");
     let usual = |port| Port::try_exactly(port).unwrap_or_else(Port::reserve);
-    let proxy = Proxy::builder(binary)
+    let proxy = Proxy::builder(&binary)
         .follow(&redis)
         .ports(usual(6479), usual(9479))
         .start();
@@ -63,6 +66,11 @@ fn main() -> ExitCode {
             redis.name()
         );
         println!("  the status   http://{}/", proxy.admin_address());
+        println!(
+            "  a check-up   {} doctor --sentinel {}",
+            binary.display(),
+            redis.sentinel(0).address()
+        );
         loop {
             thread::park();
         }

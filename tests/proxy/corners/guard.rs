@@ -41,6 +41,10 @@ fn a_replica_that_joins_puts_no_write_in_doubt() {
     wait_until("the old master to be left out", || {
         proxy.metric("masterline_guard_replicas") == 1.0
     });
+    wait_until("the other replica to follow", || {
+        redis.nodes().iter().any(|node| node.replicates(master))
+    });
+    redis.wait_replicated();
     let load = Load::builder(proxy.endpoint()).start();
     redis.wait_settled();
     proxy.wait_metric("masterline_guard_replicas", 2.0);

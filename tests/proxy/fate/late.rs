@@ -14,7 +14,7 @@ const SLOW: Duration = Duration::from_millis(1200);
 fn it_is_in_doubt_when_the_replica_was_promoted_first() {
     let (redis, proxy) = stage(Duration::from_secs(10));
     let mut client = proxy.client();
-    send_slow_write(&mut client, 2 * SLOW);
+    send_slow_write(&redis, &mut client, 2 * SLOW);
     let master = redis.failover(0);
     client.read().assert_error("INDOUBT");
     assert_eq!(master.run("GET slow"), Value::Null);
@@ -62,7 +62,7 @@ fn keep_back_a_reply(redis: &Deployment, proxy: &Proxy) -> Client {
     assert_eq!(replica.run("ACL SETUSER default -slaveof -replicaof"), "OK");
     let mut client = proxy.client();
     assert_eq!(client.run("GET slow"), Value::Null);
-    send_slow_write(&mut client, SLOW);
+    send_slow_write(redis, &mut client, SLOW);
     redis.begin_failover(0);
     wait_until("the write to replicate", || replica.run("GET slow") == "1");
     assert!(
@@ -72,12 +72,17 @@ fn keep_back_a_reply(redis: &Deployment, proxy: &Proxy) -> Client {
     client
 }
 
-/// Sends a transaction that sleeps, and then increments `slow`.
-fn send_slow_write(client: &mut Client, period: Duration) {
+/// Sends a transaction that sleeps and then increments `slow`, and returns once it runs.
+fn send_slow_write(redis: &Deployment, client: &mut Client, period: Duration) {
     let sleep = format!("DEBUG SLEEP {}", period.as_secs_f64());
     assert_eq!(
         client.pipeline(&["MULTI", &sleep, "INCR slow"]),
         ["OK", "QUEUED", "QUEUED"]
     );
+    let mut watcher = redis.node(0).client();
     client.send(["EXEC"]);
+    wait_until("the master to sleep", || {
+        watcher.send(["PING"]);
+        watcher.is_silent_for(Duration::from_millis(100)) || watcher.read() != "PONG"
+    });
 }

@@ -71,6 +71,8 @@ fn a_second_failover_to_the_undemoted_master_reports_its_loss() {
     let drill = Drill::on(calm().replicas(1), "");
     let first = drill.redis.master();
     drill.redis.wait_replicated();
+    // However long the second failover takes to come, Sentinel cannot demote it first.
+    assert_eq!(first.run("ACL SETUSER default -slaveof -replicaof"), "OK");
     drill.redis.failover(1);
     drill.write(200);
     assert_eq!(drill.redis.failover(2), first);
@@ -87,9 +89,14 @@ fn an_unplanned_failover(fault: fn(&testkit::Process)) {
     let incident = drill.incident(1);
     old.kill();
     assert_eq!(incident["kind"], "unplanned");
-    assert_eq!(incident["verdict"]["outcome"], "unknown");
     assert_eq!(phases(&incident).len(), 6, "{incident}");
     let report = drill.finish();
+    // Only a probe between the last write and the fault can prove anything.
+    let outcome = &incident["verdict"]["outcome"];
+    assert!(
+        outcome == "unknown" || (outcome == "lossless" && report.lost == 0),
+        "{incident}: {report}"
+    );
     assert_eq!(incident["cost"]["in_doubt"], report.in_doubt());
     assert_close(incident["duration_seconds"].as_f64().unwrap(), &report, 1);
 }

@@ -24,6 +24,11 @@ fn a_stall_shorter_than_down_after_is_only_latency() {
 #[test]
 fn a_master_that_restarts_empty_is_reported() {
     let drill = Drill::on(never_down(), "");
+    // Otherwise a writer could push a key before the proxy has seen the node empty.
+    drill.redis.node(0).kill();
+    drill
+        .proxy
+        .wait_metric(r#"masterline_route_state{state="no_master"}"#, 1.0);
     drill.redis.node(0).restart_empty();
     let incident = drill.incident(1);
     assert_eq!(incident["kind"], "empty_restart");

@@ -112,6 +112,7 @@ fn changes_made_with_no_master_are_confirmed_once() {
 fn a_planned_failover_loses_no_message_between_two_proxies() {
     let redis = Deployment::builder().down_after(PATIENCE).start();
     let [near, far] = [(); 2].map(|()| proxy_for(&redis).start());
+    redis.wait_followed(2);
     let channel = |kind: Kind| format!("{}:news", kind.0);
     let mut feeds = Vec::new();
     for kind in Kind::all() {

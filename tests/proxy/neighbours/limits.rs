@@ -111,9 +111,15 @@ fn scripts_past_their_limit_are_forgotten_oldest_first() {
 fn backlog_closes_the_glutton(limit: &str) {
     let street = Street::with(limit, &[]);
     street.store_big(32 * MIB);
-    let mut glutton = street.proxy.client();
+    let [mut glutton, mut other] = [(); 2].map(|()| street.proxy.client());
+    assert_eq!([glutton.run("PING"), other.run("PING")], ["PONG"; 2]);
+    // Alone on its link it would only be made to wait, so a write is sent right behind it.
+    street.proxy.freeze();
     glutton.send_all(&["GET big"; 8]);
+    other.send(["INCR", "behind"]);
+    street.proxy.thaw();
     wait_closed(&street.proxy, "backlog_limit");
+    assert_eq!(other.read(), 1);
     assert!(glutton.read_to_end().len() < 8 * 32 * MIB);
     street.assert_unharmed();
 }

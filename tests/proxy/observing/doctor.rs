@@ -97,6 +97,8 @@ fn a_sentinel_that_forgets_the_master_and_then_watches_another() {
     assert_eq!(redis.sentinel(2).run("SENTINEL REMOVE mymaster"), "OK");
     expect(&redis, "", &["warning: unknown-master"]);
 
+    // Its former peers go on sending it their hellos.
+    assert_eq!(redis.sentinel(2).run("ACL SETUSER default -publish"), "OK");
     let monitor = format!(
         "SENTINEL MONITOR mymaster 127.0.0.1 {} 2",
         other.node(0).port()
