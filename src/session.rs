@@ -134,6 +134,11 @@ impl Session {
         self.channels.iter().any(|names| !names.is_empty())
     }
 
+    /// The commands of the open transaction.
+    pub fn queued(&self) -> &[u8] {
+        self.transaction.as_ref().map_or(&[], |open| &open.queued)
+    }
+
     pub fn channels(&self, kind: Channels) -> &BTreeSet<Vec<u8>> {
         &self.channels[kind as usize]
     }

@@ -58,6 +58,8 @@ pub(super) struct Client {
     pub scattered: bool,
     /// A question that tests its script's error is on the link.
     pub proving: bool,
+    /// How many of its next replies may show that Redis has accepted a new script.
+    pub script_replies: u32,
     /// Its next WAIT would cover a write that cannot be vouched for.
     pub unvouched: bool,
     /// What CLIENT ID tells it; zero until it asks.

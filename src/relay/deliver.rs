@@ -13,6 +13,9 @@ impl Relay {
         let Some(entry) = self.links[id].entries.front().copied() else {
             return self.lose_link(id, Loss::Broken);
         };
+        if !streamed {
+            self.learn_from_reply(id, answer);
+        }
         let client = entry
             .client()
             .filter(|&client| !self.clients[client].closed);

@@ -262,6 +262,9 @@ impl Relay {
             if entry.writes { IN_DOUBT } else { NO_MASTER },
         );
         tally(&mut self.stats, entry, &answer);
+        if entry.writes {
+            self.learn(id, request, &answer);
+        }
         if !entry.muted {
             self.tell(id, &answer);
         }

@@ -126,7 +126,9 @@ impl Relay {
         }
         let change = change.filter(|_| accepted)?;
         let (owed, logs_in) = (self.owes_login(id), change.logs_in);
-        self.note_login(&change.profile.login);
+        if logs_in {
+            self.note_login(&change.profile.login);
+        }
         let profile = self.profiles.intern(change.profile);
         self.set_profile(id, profile);
         if let Some(name) = change.name {

@@ -48,7 +48,7 @@ impl Relay {
         let client = &mut self.clients[to];
         let special =
             client.closed || client.retraction.is_some() || client.session().is_listening();
-        if special || link.frame.is_some() || !link.is_ready() {
+        if special || client.script_replies > 0 || link.frame.is_some() || !link.is_ready() {
             return false;
         }
         let (mut end, mut count, mut length, mut wrote) = (0, 0, 0, false);
@@ -183,6 +183,9 @@ impl Relay {
             }
             kind => kind == Kind::Ignored,
         };
+        if streams {
+            self.learn_from_reply(id, start);
+        }
         streams.then(|| Stream {
             to: self.open_reply(id, &entry, STREAMED),
             is_push: false,

@@ -50,6 +50,7 @@ impl Relay {
         else {
             return false;
         };
+        self.learn_from_reply(link, frame);
         let client = &mut self.clients[id];
         let start = client.outbox.len();
         client.retraction.get_or_insert_with(|| {

@@ -1,32 +1,52 @@
 //! Remembers script bodies, and loads them on a new master before any script is run there.
 //!
 //! Redis does not replicate its script cache, and a client whose connection stays open never
-//! learns that it should send the bodies again.
+//! learns that it should send the bodies again. A body is remembered only by the reply to it, so
+//! one that Redis turns down displaces no other.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::client::Stall;
+use super::hold::IN_DOUBT;
 use super::job::Job;
-use super::link::{Kind, Role};
+use super::link::{Entry, Kind, Role};
 use super::profiles::ProfileId;
-use super::{ClientId, LinkId, Relay};
+use super::{ClientId, Common, LinkId, Relay};
 use crate::command::Class;
 use crate::resp::request::Request;
-use crate::resp::write;
+use crate::resp::{reply, write};
 use crate::session::Login;
 
 /// Keeps the time to load them all well under a second.
 const MOST_SCRIPTS: usize = 10_000;
+/// How the errors begin that Redis gives without having compiled the script.
+const NOT_COMPILED: [&str; 15] = [
+    "-NOPERM ",
+    "-NOAUTH ",
+    "-NOSCRIPT ",
+    "-BUSY ",
+    "-LOADING ",
+    "-ERR unknown command",
+    "-ERR wrong number of arguments",
+    "-ERR Can't execute",
+    "-ERR value is not an integer",
+    "-ERR Number of keys",
+    "-ERR Error compiling script",
+    "-ERR Invalid script shebang",
+    "-ERR Unexpected engine",
+    "-ERR Unexpected flag",
+    "-ERR Unknown lua shebang",
+];
 
-/// The scripts that the listener's clients have sent, oldest first.
+/// The scripts that Redis has accepted from the listener's clients, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct Library {
     /// When room is needed, those that nobody has loaded or run by digest go first.
     scripts: [VecDeque<Script>; 2],
     hashes: HashSet<u64>,
-    /// For each digest, whether a client has run it by that.
+    /// For each digest, whether a client has loaded it or run it by that.
     digests: HashMap<u64, bool>,
     bytes: usize,
     /// The latest credentials of each user that has sent one.
@@ -58,9 +78,64 @@ pub(super) struct Loading {
     pub unanswered: usize,
 }
 
+/// How a request names a script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mention<'a> {
+    Load(&'a [u8]),
+    Eval(&'a [u8]),
+    /// Or a function's name, which matches no script.
+    Digest(&'a [u8]),
+}
+
+impl<'a> Mention<'a> {
+    fn of(request: Request<'a>) -> Option<Self> {
+        match request.command().class() {
+            Class::ScriptLoad => request.argument(2).map(Self::Load),
+            Class::Script { body: true, .. } => request.argument(1).map(Self::Eval),
+            Class::Script { body: false, .. } => request.argument(1).map(Self::Digest),
+            _ => None,
+        }
+    }
+
+    fn key(self, user: &[u8]) -> u64 {
+        match self {
+            Self::Load(body) | Self::Eval(body) => hash((user, body)),
+            Self::Digest(digest) => hash(digest),
+        }
+    }
+
+    /// Whether Redis may have the script after this reply. It keeps one that fails as it runs.
+    fn is_accepted(self, answer: &[u8]) -> bool {
+        let starts_with = |start: &&str| answer.starts_with(start.as_bytes());
+        // A command that the script ran can give the same errors, followed by where that was.
+        let ran = || {
+            let place = answer.rsplit(|&byte| byte == b' ').next();
+            place.is_some_and(|place| place.starts_with(b"@user_script:"))
+        };
+        match self {
+            _ if !reply::is_error(answer) || answer == IN_DOUBT => true,
+            Self::Load(_) => false,
+            _ => !NOT_COMPILED.iter().any(starts_with) || ran(),
+        }
+    }
+}
+
+impl Loading {
+    /// Drops what it knows if that may no longer be true.
+    fn refresh(&mut self, common: &Common) {
+        let forgotten = common.scripts_forgotten.load(Relaxed);
+        if std::mem::replace(&mut self.forgotten, forgotten) != forgotten
+            || self.seen.len() > 4 * MOST_SCRIPTS
+        {
+            self.seen.clear();
+        }
+    }
+}
+
 impl Library {
     /// Returns how many scripts were dropped to make room.
     fn insert(&mut self, script: Script, login: &Login, loaded: bool, limit: usize) -> u64 {
+        *self.digests.entry(script.digest).or_default() |= loaded;
         if !self.hashes.insert(script.hash) {
             return 0;
         }
@@ -68,9 +143,9 @@ impl Library {
             .body
             .windows(7)
             .any(|word| word.eq_ignore_ascii_case(b"publish"));
-        self.logins.insert(script.user.clone(), login.clone());
+        // The sender may have logged in before a change of password.
+        (self.logins.entry(script.user.clone())).or_insert_with(|| login.clone());
         self.bytes += script.body.len();
-        self.digests.entry(script.digest).or_default();
         self.scripts[usize::from(loaded)].push_back(script);
         let mut dropped = 0;
         while self.bytes > limit || self.hashes.len() > MOST_SCRIPTS {
@@ -92,53 +167,75 @@ impl Library {
 }
 
 impl Relay {
+    /// Has the reply to a job that is being sent looked at, if it may tell something new.
     pub(super) fn remember_scripts(&mut self, id: ClientId, job: &Job) {
-        if self.policy.read_only {
+        if self.policy.read_only || job.queued {
             return;
         }
+        self.scripts.refresh(&self.common);
+        let client = &mut self.clients[id];
+        let user = self.profiles[client.profile].profile.login.user();
+        let is_news = |mention| match mention {
+            // A flush that is on its way may undo what is known.
+            Mention::Load(_) => true,
+            _ => !self.scripts.seen.contains(&mention.key(user)),
+        };
+        if Request::each(client.session().queued())
+            .chain(Request::each(&client.inbox[..job.length]))
+            .filter_map(Mention::of)
+            .any(is_news)
+        {
+            client.script_replies = client.outstanding + 1;
+        }
+    }
+
+    /// Called with the reply to a link's head, or with the start of one that is streamed.
+    pub(super) fn learn_from_reply(&mut self, link: LinkId, answer: &[u8]) {
+        let head = self.links[link].entries.front().and_then(Entry::client);
+        if let Some(id) = head.filter(|&id| self.clients[id].script_replies > 0) {
+            self.clients[id].script_replies -= 1;
+            let log = std::mem::take(&mut self.links[link].log);
+            self.learn(id, &log[..self.links[link].entries[0].length], answer);
+            self.links[link].log = log;
+        }
+    }
+
+    /// Remembers those of the scripts in `requests` that the replies show Redis to have.
+    pub(super) fn learn(&mut self, id: ClientId, requests: &[u8], replies: &[u8]) {
+        if self.policy.read_only || self.owes_login(id) {
+            return;
+        }
+        self.scripts.refresh(&self.common);
         let client = &self.clients[id];
         let login = &self.profiles[client.profile].profile.login;
-        let forgotten = self.common.scripts_forgotten.load(Relaxed);
-        if std::mem::replace(&mut self.scripts.forgotten, forgotten) != forgotten
-            || self.scripts.seen.len() > 4 * MOST_SCRIPTS
-        {
-            self.scripts.seen.clear();
-        }
-        for request in Request::each(&client.inbox[..job.length]) {
-            let (body, loaded) = match request.command().class() {
-                Class::Script { body: true, .. } => (request.argument(1), false),
-                Class::ScriptLoad => (request.argument(2), true),
-                Class::Script { body: false, .. } => {
-                    let digest = hash(request.argument(1).unwrap_or_default());
-                    if self.scripts.seen.insert(digest) {
-                        self.common
-                            .scripts()
-                            .digests
-                            .entry(digest)
-                            .and_modify(|run| *run = true);
-                    }
+        let limit = self.policy.limits.scripts;
+        for mention in accepted(client.session().queued(), requests, replies) {
+            let key = mention.key(login.user());
+            let news = self.scripts.seen.insert(key);
+            let (body, loaded) = match mention {
+                Mention::Load(body) => (body, true),
+                Mention::Eval(body) if news => (body, false),
+                Mention::Digest(_) if news => {
+                    let mut library = self.common.scripts();
+                    library.digests.entry(key).and_modify(|used| *used = true);
                     continue;
                 }
                 _ => continue,
             };
-            let limit = self.policy.limits.scripts;
-            let Some(body) = body.filter(|body| body.len() <= limit) else {
+            if body.len() > limit {
                 continue;
-            };
-            let key = hash((login.user(), body));
-            if self.scripts.seen.insert(key) {
-                let digest = hash(sha1_smol::Sha1::from(body).digest().to_string().as_bytes());
-                self.scripts.seen.remove(&digest);
-                let script = Script {
-                    hash: key,
-                    digest,
-                    user: login.user().to_vec(),
-                    body: body.to_vec(),
-                };
-                let dropped = self.common.scripts().insert(script, login, loaded, limit);
-                self.common.scripts_forgotten.fetch_add(dropped, Relaxed);
-                self.stats.scripts_evicted += dropped;
             }
+            let digest = hash(sha1_smol::Sha1::from(body).digest().to_string().as_bytes());
+            self.scripts.seen.remove(&digest);
+            let script = Script {
+                hash: key,
+                digest,
+                user: login.user().to_vec(),
+                body: body.to_vec(),
+            };
+            let dropped = self.common.scripts().insert(script, login, loaded, limit);
+            self.common.scripts_forgotten.fetch_add(dropped, Relaxed);
+            self.stats.scripts_evicted += dropped;
         }
     }
 
@@ -219,6 +316,34 @@ impl Relay {
         }
         Ok(())
     }
+}
+
+/// The scripts that Redis has, by the replies to `requests`, which may be cut short. `queued` holds
+/// the commands of the transaction that was open before them.
+fn accepted<'a>(queued: &'a [u8], requests: &'a [u8], mut replies: &[u8]) -> Vec<Mention<'a>> {
+    let (mut transaction, mut accepted) = (Vec::new(), Vec::new());
+    let mut judge = |request, answer| {
+        accepted.extend(Mention::of(request).filter(|mention| mention.is_accepted(answer)));
+    };
+    let answers = std::iter::from_fn(|| {
+        let length = reply::frames(replies).next().unwrap_or(replies).len();
+        replies.split_off(..length).filter(|_| length > 0)
+    });
+    let is_reply = |frame: &&[u8]| !frame.starts_with(b">");
+    for (request, answer) in Request::each(requests).zip(answers.filter(is_reply)) {
+        if answer == write::QUEUED {
+            transaction.push(request);
+        } else if request.command().class() != Class::Exec {
+            judge(request, answer);
+        } else if answer == IN_DOUBT || (answer.starts_with(b"*") && !reply::is_null(answer)) {
+            let mut results = reply::elements(answer).filter(is_reply);
+            for request in Request::each(queued).chain(transaction.drain(..)) {
+                // One whose result is not here has at least been allowed into the queue.
+                judge(request, results.next().unwrap_or_default());
+            }
+        }
+    }
+    accepted
 }
 
 /// The same on every worker.

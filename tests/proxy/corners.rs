@@ -2,6 +2,7 @@
 
 mod guard;
 mod logins;
+mod scripts;
 mod stalls;
 
 use testkit::{Deployment, DeploymentBuilder, PATIENCE};
