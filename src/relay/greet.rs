@@ -51,14 +51,16 @@ impl Relay {
                 if (code == b"NOPERM" || hello.starts_with(b"-ERR unknown"))
                     && !self.link_profile(id).resp3 =>
             {
-                if !owed {
+                // Behind a client's request it could land inside a transaction.
+                let link = &self.links[id];
+                if !owed && (link.state == State::Greeting || link.entries.is_empty()) {
                     self.ask(id, Kind::Role, &write::request(&["ROLE"]));
                 }
                 return;
             }
             Some(_) if self.links[id].is_ready() => return,
             Some(_) => return self.on_setup(id, hello),
-            None if self.is_wrong_role(id, hello) => return self.retire(id),
+            None if self.fits_role(id, hello) != Some(true) => return self.retire(id),
             None => {
                 self.links[id].id = reply::field(hello, "id")
                     .and_then(reply::integer)
@@ -82,15 +84,15 @@ impl Relay {
 
     /// A refusal leaves the role to discovery.
     pub(super) fn on_role(&mut self, id: LinkId, answer: &[u8]) {
-        let role = reply::elements(answer).next().and_then(reply::text);
-        if role.is_some_and(|role| (role == b"master") != self.link_profile(id).replica.is_none()) {
+        if self.fits_role(id, answer) == Some(false) {
             self.retire(id);
         }
     }
 
-    pub(super) fn is_wrong_role(&self, id: LinkId, hello: &[u8]) -> bool {
-        let master = reply::field(hello, "role").and_then(reply::text) == Some(b"master");
-        master != self.link_profile(id).replica.is_none()
+    /// Whether the reply to HELLO or ROLE names the role that the link needs, if it names one.
+    pub(super) fn fits_role(&self, id: LinkId, answer: &[u8]) -> Option<bool> {
+        let role = reply::field(answer, "role").or_else(|| reply::elements(answer).next())?;
+        Some((reply::text(role)? == b"master") == self.link_profile(id).replica.is_none())
     }
 
     /// The reply to a request that sets up a link.

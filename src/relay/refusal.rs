@@ -2,7 +2,8 @@
 //!
 //! A refusal proves nothing about the requests behind it. Their replies wait in the outbox until
 //! all have come. If none was a write that ran, they are all withdrawn and the requests go back to
-//! the inbox. Otherwise a retry would reorder them, and the client gets what Redis answered.
+//! the inbox. Otherwise a retry would reorder them, and the client gets what Redis answered. So it
+//! does if a push comes among them, which cannot be asked for again.
 
 use std::time::Duration;
 
@@ -94,7 +95,7 @@ impl Relay {
 
     /// Shows whether a script's error was the node's own.
     pub(super) fn on_proof(&mut self, id: ClientId, link: LinkId, answer: &[u8]) {
-        if reply::field(answer, "role").is_some() && self.is_wrong_role(link, answer) {
+        if self.fits_role(link, answer) == Some(false) {
             self.retire(link);
         } else if reply::error_code(answer) != Some(b"LOADING") {
             self.let_stand(id);

@@ -2,6 +2,7 @@
 
 mod guard;
 mod logins;
+mod probes;
 mod scripts;
 mod stalls;
 
