@@ -209,6 +209,13 @@ impl Relay {
         // An id that came straight from a server means nothing on the next.
         let portable = redirect.is_none_or(|target| self.common.directory().gave(target));
         let session = self.clients[id].session_mut();
+        if let Some(tracking) = &mut session.tracking {
+            // Only the last request's REDIRECT counts, and an earlier target may have gone.
+            for earlier in &mut tracking.requests {
+                *earlier = without_redirect(Request(earlier));
+            }
+            tracking.requests.dedup();
+        }
         session.set_tracking(request, redirect);
         session.fragile |= !portable;
         match session.tracking.is_some() && redirect.is_some() {
@@ -326,4 +333,12 @@ fn redirect_of(request: Request<'_>) -> Option<(usize, i64)> {
                 .and_then(|(at, id)| Some((at, integer(id)?)));
         }
     }
+}
+
+fn without_redirect(request: Request<'_>) -> Vec<u8> {
+    let mut arguments: Vec<_> = request.arguments().collect();
+    if let Some((at, _)) = redirect_of(request) {
+        arguments.drain(at - 1..=at);
+    }
+    write::request(&arguments)
 }
