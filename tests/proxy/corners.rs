@@ -3,6 +3,7 @@
 mod guard;
 mod logins;
 mod probes;
+mod promotion;
 mod pushes;
 mod scripts;
 mod stalls;

@@ -103,3 +103,32 @@ fn a_client_that_does_not_read_holds_nobody_elses_writes() {
             .all(|reply| reply.error_code().is_none())
     );
 }
+
+#[test]
+fn the_right_to_wait_is_that_of_the_latest_login() {
+    let redis = steady()
+        .replicas(1)
+        .user("full", "pw", "~* +@all")
+        .user("hasty", "pw", "~* +@all -wait")
+        .start();
+    redis.wait_replicated();
+    let proxy = proxy_for(&redis).route(REPLICATED).start();
+    let [shared, mut private] = [(); 2].map(|()| proxy.client());
+    assert_eq!(private.run("CLIENT SETNAME private"), "OK");
+    let mut clients = [shared, private];
+    for (client, count) in clients.iter_mut().zip([1, 3]) {
+        let replies = client.pipeline(&["AUTH full pw", "INCR n", "AUTH hasty pw", "INCR n"]);
+        assert_eq!(replies[1], count);
+        replies[3].assert_error("NOPERM Masterline");
+        assert_eq!(client.run("AUTH full pw"), "OK");
+        assert_eq!(client.run("INCR n"), count + 1);
+    }
+
+    let replica = redis.replicas()[0];
+    for client in &mut clients {
+        replica.freeze();
+        client.run("INCR unconfirmed").assert_error("INDOUBT");
+        replica.thaw();
+        assert_eq!(client.run("SET confirmed 1"), "OK");
+    }
+}
