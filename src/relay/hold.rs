@@ -259,13 +259,10 @@ impl Relay {
 /// Whether the requests that follow would run in the wrong state if this one failed.
 fn changes_state(job: &Job) -> bool {
     use Class::*;
-    let class = job.class();
-    !job.queued
-        && (matches!(
-            class,
-            Multi | Watch | Unwatch | Subscribe(_) | Unsubscribe(_) | Monitor
-        ) || matches!(
-            class,
-            Auth | Hello | Select | Reset | Setting | Tracking | Caching | Reply
-        ))
+    match job.class() {
+        _ if job.queued => false,
+        Auth | Hello | Select | Reset | Setting | Tracking | Caching | Reply => true,
+        Multi | Watch | Unwatch | Subscribe(_) | Unsubscribe(_) | Monitor => true,
+        _ => false,
+    }
 }

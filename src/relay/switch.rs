@@ -190,7 +190,7 @@ impl Relay {
     }
 
     /// Starts on the scripts before any request needs them.
-    pub(super) fn load_scripts_early(&mut self) {
+    fn load_scripts_early(&mut self) {
         if self.master_allows(Needs::default()) {
             // Whoever needs them asks again.
             let _ = self.await_scripts();
