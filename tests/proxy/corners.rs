@@ -2,6 +2,10 @@
 
 mod guard;
 mod logins;
+mod probes;
+mod promotion;
+mod pushes;
+mod scripts;
 mod stalls;
 
 use testkit::{Deployment, DeploymentBuilder, PATIENCE};
