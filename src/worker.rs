@@ -1,6 +1,7 @@
 //! The worker threads. Each has a single-threaded runtime, and on it one task for each listener.
 
 mod accept;
+mod nap;
 mod port;
 mod socket;
 mod spin;

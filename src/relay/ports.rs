@@ -263,6 +263,12 @@ impl Relay {
         }
     }
 
+    /// Whether its output is kept until the replies that it owes have come.
+    #[inline]
+    pub fn link_gathers(&self, id: LinkId) -> bool {
+        self.links[id].is_gathering()
+    }
+
     /// From here on these bytes count as sent, and their requests may have run.
     #[inline]
     pub fn link_wrote(&mut self, id: LinkId, length: usize) {

@@ -19,7 +19,7 @@ use super::accept::{Doorway, within_descriptors};
 use super::socket::{Socket, Sockets};
 use super::spin::{Spin, has_cpu_quota};
 use super::wake::{ReadyList, Token};
-use super::{Message, Share, broadcast};
+use super::{Message, Share, broadcast, nap};
 use crate::metrics::Meter;
 use crate::net::{DialError, Dialer, HandshakeError, Stream};
 use crate::relay::{Event, LinkId, Relay};
@@ -54,6 +54,8 @@ pub(super) struct Port {
     tokens: Vec<Token>,
     /// Bytes read in this turn.
     pub bytes_read: usize,
+    /// The link whose output was left to gather in this turn.
+    pub gathering: Option<LinkId>,
     spin: Spin,
     timer: Pin<Box<Sleep>>,
     /// The next turn is taken however late it is.
@@ -108,6 +110,7 @@ impl Port {
             meter: share.meter,
             tokens: Vec::new(),
             bytes_read: 0,
+            gathering: None,
             spin: Spin::new(!has_cpu_quota(), now),
             timer: Box::pin(sleep_until(now.into())),
             caught_up: false,
@@ -190,6 +193,7 @@ impl Port {
         tokens.clear();
         self.tokens = tokens;
         self.carry_out(cx);
+        let gathering = self.gathering.take();
         if let Some(stats) = self.relay.poll_stats() {
             self.meter.flush(stats);
         }
@@ -207,11 +211,13 @@ impl Port {
                 return Poll::Ready(Next::Turn);
             }
         }
-        if self.again.is_empty() && !spin && !self.relay.has_work() {
-            Poll::Pending
-        } else {
-            Poll::Ready(Next::Turn)
+        if spin || !self.again.is_empty() || self.relay.has_work() {
+            return Poll::Ready(Next::Turn);
         }
+        if let Some(link) = gathering.and_then(|id| self.links.get(id)) {
+            nap::take(&link.stream);
+        }
+        Poll::Pending
     }
 
     /// Does what the relay orders, as far as one turn allows.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 
+use super::nap;
 use super::port::{Errand, Port};
 use super::wake::Token;
 use crate::net::Stream;
@@ -99,6 +100,7 @@ impl Port {
                     self.relay.link_failed(id);
                 }
             }
+            self.gathering = self.relay.link_gathers(id).then_some(id);
         }
         match (self.relay.link_order(id), self.links.get(id)) {
             (LinkOrder::Dial { address, ticket }, _) => {
@@ -141,6 +143,7 @@ impl Port {
             } else {
                 0
             };
+            nap::note_read(&socket.stream);
             self.sync();
             self.relay.link_read(id, length);
             total += length;
