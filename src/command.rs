@@ -87,14 +87,10 @@ impl Command {
     pub const UNKNOWN: Self = Self(0);
 
     /// Finds a command in any letter case. `subcommand` is asked for only where it matters.
-    #[inline]
+    #[inline(always)]
     pub fn find<'a>(name: &[u8], subcommand: impl FnOnce() -> Option<&'a [u8]>) -> Self {
         let Some(command) = INDEX.find(0, name).map(Self) else {
-            // Redis compares these two names as C strings.
-            return match memchr::memchr(0, name).map(|end| Self::plain(&name[..end])) {
-                Some(command) if command.class() == Class::Http => command,
-                _ => Self::UNKNOWN,
-            };
+            return Self::unlisted(name);
         };
         if !command.row().has_children {
             return command;
@@ -128,6 +124,15 @@ impl Command {
     #[inline]
     pub fn index(self) -> usize {
         usize::from(self.0)
+    }
+
+    /// Redis compares the names that start an HTTP request as C strings.
+    #[cold]
+    fn unlisted(name: &[u8]) -> Self {
+        match memchr::memchr(0, name).map(|end| Self::plain(&name[..end])) {
+            Some(command) if command.class() == Class::Http => command,
+            _ => Self::UNKNOWN,
+        }
     }
 
     fn plain(name: &[u8]) -> Self {

@@ -100,7 +100,7 @@ pub struct Relay {
     dirty_clients: VecDeque<ClientId>,
     dirty_links: VecDeque<LinkId>,
     events: VecDeque<Event>,
-    /// The commands of the last transaction that was planned.
+    /// The commands before the last, of the last transaction that was planned.
     bundled: Vec<Command>,
     next_sample: Instant,
     draining: Option<Instant>,

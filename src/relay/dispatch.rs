@@ -10,7 +10,7 @@ use super::route::BULK;
 use super::{ClientId, LinkId, Relay};
 use crate::buffer::{Buffer, LARGE};
 use crate::command::{Class, Command};
-use crate::resp::request::{Bounds, EMPTY, Finder, Found, ProtocolError, Request, normalise};
+use crate::resp::request::{Bounds, EMPTY, Found, ProtocolError, Request, normalise};
 use crate::resp::write;
 use crate::session::patience::Patience;
 use crate::session::{Needs, Watch};
@@ -222,11 +222,10 @@ impl Relay {
         let (mut length, mut count, mut wrote) = (job.length, 1, first.writes);
         let inbox = &client.inbox[..];
         while job.kind == Kind::Plain && count < slots && length < inbox.len().min(WINDOW_BYTES) {
-            let rest = &inbox[length..];
-            let Ok(Found::Request(next)) = Finder::default().find(rest, &bounds) else {
+            let Some(request) = Request::first(&inbox[length..], &bounds) else {
                 break;
             };
-            let command = Request(&rest[..next]).command();
+            let (next, command) = (request.0.len(), request.command());
             let writes = match command.class() {
                 Class::Read => false,
                 Class::Write if writes_may_follow => true,

@@ -3,7 +3,7 @@
 use super::link::{Entry, Kind};
 use super::{ClientId, Relay};
 use crate::command::{Class, Command};
-use crate::resp::request::Request;
+use crate::resp::request::{Bounds, Request};
 use crate::session::{Needs, Replies, Session, Watch, patience};
 
 /// One request, or a whole transaction that is sent and answered as one.
@@ -63,8 +63,8 @@ impl Relay {
 
     /// Counts the requests before the last of the job that was just planned, as it leaves the inbox.
     pub(super) fn count_preface(&mut self, job: &Job) {
-        for command in &self.bundled[..job.preface as usize] {
-            self.stats.requests[command.index()] += 1;
+        for run in self.bundled[..job.preface as usize].chunk_by(PartialEq::eq) {
+            self.stats.requests[run[0].index()] += run.len() as u64;
         }
     }
 
@@ -152,26 +152,28 @@ impl Relay {
         {
             return false;
         }
-        let (mut whole, mut open) = (
-            Job {
-                length: 0,
-                needs: Needs::default(),
-                ..*job
-            },
-            false,
-        );
-        for (index, request) in Request::each(inbox).enumerate() {
-            whole.length += request.0.len();
-            (whole.preface, whole.command) = (index as u32, request.command());
-            commands.push(whole.command);
-            match (whole.class(), open) {
-                (Class::Caching, _) if index == 0 => {}
+        let bounds = Bounds::new(self.policy.limits.request, true);
+        let (mut length, mut needs, mut open) = (0, Needs::default(), false);
+        while let Some(request) = Request::first(&inbox[length..], &bounds) {
+            let command = request.command();
+            length += request.0.len();
+            match (command.class(), open) {
+                (Class::Read, true) => {}
+                (Class::Write, true) => needs.writes = true,
+                (Class::Caching, _) if commands.is_empty() => {}
                 (Class::Multi, false) if request.count() == 1 => open = true,
                 (Class::Exec, true) | (Class::Read, false) => {
                     let may_write = !caching && !self.policy.read_only;
-                    let fits = whole.length <= self.policy.limits.request
-                        && (may_write || !whole.needs.writes);
-                    *job = if fits { whole } else { *job };
+                    let fits = length <= self.policy.limits.request && (may_write || !needs.writes);
+                    if fits {
+                        *job = Job {
+                            length,
+                            preface: commands.len() as u32,
+                            command,
+                            needs,
+                            ..*job
+                        };
+                    }
                     return fits;
                 }
                 // If an ACL refused MULTI, a blocking command would run, and hold up the link.
@@ -180,9 +182,10 @@ impl Relay {
                 {
                     return false;
                 }
-                (class, true) if class.is_inert() => whole.needs.add(class),
+                (class, true) if class.is_inert() => needs.add(class),
                 _ => return false,
             }
+            commands.push(command);
         }
         false
     }

@@ -167,19 +167,33 @@ impl Finder {
 pub struct Request<'a>(pub &'a [u8]);
 
 impl<'a> Request<'a> {
+    /// The request that starts `bytes`, if it is whole and canonical.
+    #[inline(always)]
+    pub fn first(bytes: &'a [u8], bounds: &Bounds) -> Option<Self> {
+        match Finder::default().advance(bytes, bounds) {
+            Ok(Found::Request(length)) => Some(Self(&bytes[..length])),
+            _ => None,
+        }
+    }
+
     /// Splits bytes that hold only canonical requests.
     pub fn each(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        let bounds = Bounds::new(usize::MAX, true);
-        std::iter::from_fn(move || match Finder::default().find(bytes, &bounds) {
-            Ok(Found::Request(length)) => bytes.split_off(..length).map(Self),
-            _ => None,
+        std::iter::from_fn(move || {
+            let request = Self::first(bytes, &Bounds::new(usize::MAX, true))?;
+            bytes.split_off(..request.0.len()).map(Self)
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn command(self) -> Command {
-        let mut arguments = self.arguments();
-        Command::find(arguments.next().unwrap_or_default(), || arguments.next())
+        let name = match self.0 {
+            // Most requests have under ten arguments, and most names under ten letters.
+            [_, _, b'\r', _, _, length @ b'0'..=b'9', b'\r', _, rest @ ..] => {
+                rest.get(..usize::from(length - b'0'))
+            }
+            _ => self.argument(0),
+        };
+        Command::find(name.unwrap_or_default(), || self.argument(1))
     }
 
     /// The command's name comes first.

@@ -90,9 +90,12 @@ impl Scanner {
             let header = match kind {
                 b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'(' => {
                     self.owed -= 1;
-                    match line_end(&bytes[at..]) {
-                        Some(end) => at += end + 1,
-                        None => return Ok(self.pause(Rest::Line, bytes)),
+                    let Some(end) = line_end(&bytes[at..]) else {
+                        return Ok(self.pause(Rest::Line, bytes));
+                    };
+                    at += end + 1;
+                    if self.owed > 2 {
+                        at = self.skip_lines(bytes, at, kind, end);
                     }
                     continue;
                 }
@@ -160,6 +163,23 @@ impl Scanner {
         at
     }
 
+    /// The same for lines of one kind whose line feed is at `end`, as in a transaction's replies.
+    #[inline(always)]
+    fn skip_lines(&mut self, bytes: &[u8], mut at: usize, kind: u8, end: usize) -> usize {
+        if end >= size_of::<u128>() {
+            return at;
+        }
+        let only = 0x80 << (8 * end);
+        let alike =
+            |line: &[u8; 16]| line[0] == kind && line_feeds(line) & (only | (only - 1)) == only;
+        let mut owed = self.owed;
+        while owed > 0 && bytes[at..].first_chunk().is_some_and(alike) {
+            (at, owed) = (at + end + 1, owed - 1);
+        }
+        self.owed = owed;
+        at
+    }
+
     fn pause(&mut self, rest: Rest, bytes: &[u8]) -> Progress {
         self.rest = rest;
         Progress::Partial(bytes.len())
@@ -169,15 +189,18 @@ impl Scanner {
 /// Most lines are a few bytes long, too short for a vector search to pay.
 #[inline(always)]
 fn line_end(bytes: &[u8]) -> Option<usize> {
-    const EACH: u128 = u128::MAX / 0xff;
-    let near = bytes
-        .first_chunk()
-        .map(|&chunk| u128::from_le_bytes(chunk) ^ (EACH * u128::from(b'\n')));
-    // The lowest bit that this leaves is in the first byte that is zero.
-    match near.map_or(0, |word| word.wrapping_sub(EACH) & !word & (EACH << 7)) {
+    match bytes.first_chunk().map_or(0, line_feeds) {
         0 => memchr::memchr(b'\n', bytes),
         found => Some(found.trailing_zeros() as usize / 8),
     }
+}
+
+/// The lowest bit that is set is the top bit of the first line feed. Higher ones mean nothing.
+#[inline(always)]
+fn line_feeds(chunk: &[u8; 16]) -> u128 {
+    const EACH: u128 = u128::MAX / 0xff;
+    let word = u128::from_le_bytes(*chunk) ^ (EACH * b'\n' as u128);
+    word.wrapping_sub(EACH) & !word & (EACH << 7)
 }
 
 #[cold]
@@ -200,6 +223,8 @@ mod tests {
         b"*-1\r\n",
         b"*0\r\n",
         b"*6\r\n$1\r\na\r\n$1\r\nb\r\n$1\r\nc\r\n$2\r\n$1\r\n$2\r\nde\r\n$2\r\nfg\r\n",
+        b"*9\r\n:10\r\n:11\r\n:1\r\n:\r\n:\r\n:100\r\n+100\r\n:123456789012\r\n:1234567890123\r\n",
+        b"*5\r\n+next\r\n+next\r\n+\r\n+n\r\n+next\r\n",
         b"$0\r\n\r\n",
         b"$12\r\n\r\n*1\r\n$3\r\nab\r\n",
         b"*3\r\n:1\r\n*2\r\n_\r\n,nan\r\n$-1\r\n",
@@ -212,7 +237,7 @@ mod tests {
     #[test]
     fn a_frame_ends_at_the_same_byte_however_it_is_split() {
         for frame in FRAMES {
-            let stream = [frame, b"+next\r\n".as_slice()].concat();
+            let stream = [frame, &b"+next\r\n".repeat(4)[..]].concat();
             for step in 1..=stream.len() {
                 let mut scanner = Scanner::frame(frame[0]);
                 let (mut taken, mut arrived) = (0, 0);
