@@ -5,6 +5,7 @@ use std::ops::{Deref, Range};
 /// The capacity of a buffer that a socket is read into.
 pub const LARGE: usize = 64 * 1024;
 const SMALL: usize = 512;
+const CACHE_LINE: usize = 64;
 /// A larger buffer is freed, not pooled.
 const LARGEST: usize = 8 << 20;
 /// The capacity that one shelf of the pool keeps.
@@ -63,11 +64,17 @@ impl Buffer {
         }
     }
 
-    /// The vector to read into, with room for at least `wanted` more bytes.
+    /// The vector to read into, with room for about `wanted` more bytes.
     #[inline]
     pub fn room(&mut self, wanted: usize, pool: &mut Pool) -> &mut Vec<u8> {
         if self.bytes.capacity() - self.bytes.len() < wanted {
             self.make_room(wanted, pool);
+        }
+        if self.bytes.is_empty() {
+            // A large allocation starts 16 bytes into a page, and a socket's bytes at the start of
+            // one. Some AMD processors copy between those two fifteen times slower.
+            self.head = self.bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+            self.bytes.resize(self.head, 0);
         }
         &mut self.bytes
     }
@@ -107,19 +114,21 @@ impl Buffer {
     #[inline]
     pub fn shrink(&mut self, pool: &mut Pool) {
         if self.bytes.capacity() >= LARGE && self.len() < self.bytes.capacity() / 16 {
-            let bytes = self.to_vec();
-            pool.put(std::mem::replace(self, Self { bytes, head: 0 }).bytes);
+            self.move_to(pool.take(false), pool);
         }
         self.release(pool);
+    }
+
+    fn move_to(&mut self, mut bytes: Vec<u8>, pool: &mut Pool) {
+        bytes.extend_from_slice(self);
+        pool.put(std::mem::replace(self, Self { bytes, head: 0 }).bytes);
     }
 
     fn make_room(&mut self, wanted: usize, pool: &mut Pool) {
         let needed = self.len() + wanted;
         let large = needed >= LARGE / 4;
         if self.bytes.capacity() == 0 || (large && self.bytes.capacity() < LARGE) {
-            let mut bytes = pool.take(large);
-            bytes.extend_from_slice(self);
-            pool.put(std::mem::replace(self, Self { bytes, head: 0 }).bytes);
+            self.move_to(pool.take(large), pool);
         } else if self.head >= self.len() {
             // The bytes moved are no more than those consumed, so the cost stays linear.
             self.bytes.drain(..std::mem::take(&mut self.head));
@@ -189,6 +198,30 @@ mod tests {
             second.shrink(&mut pool);
             assert!([&*first, &*second].concat() == model, "round {round}");
         }
+    }
+
+    #[test]
+    fn frames_that_arrive_in_parts_do_not_fill_the_pool() {
+        let (mut pool, mut buffer) = (Pool::default(), Buffer::default());
+        for _ in 0..100 {
+            for part in [1000, 20_000] {
+                buffer.room(LARGE, &mut pool).extend(vec![0; part]);
+                buffer.shrink(&mut pool);
+            }
+            buffer.clear();
+            buffer.release(&mut pool);
+        }
+        assert_eq!((pool.small.spare.len(), pool.large.spare.len()), (1, 1));
+    }
+
+    #[test]
+    fn a_read_starts_on_a_cache_line() {
+        let mut buffer = Buffer::default();
+        buffer.room(4 * LARGE, &mut Pool::default()).extend(b"read");
+        assert_eq!(
+            (&*buffer, buffer.as_ptr().addr() % CACHE_LINE),
+            (&b"read"[..], 0)
+        );
     }
 
     #[test]

@@ -23,11 +23,10 @@ impl Relay {
                 break;
             }
         }
-        if self.links[id]
-            .frame
-            .is_none_or(|frame| frame.stream.is_none())
-        {
-            input.shrink(&mut self.pool);
+        let link = &self.links[id];
+        match link.frame {
+            Some(frame) if frame.stream.is_some() || link.role == Role::Shared => {}
+            _ => input.shrink(&mut self.pool),
         }
         self.links[id].input = input;
         if length > 0 && !self.links[id].is_closed() {
