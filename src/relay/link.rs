@@ -16,7 +16,7 @@ pub(super) const STALLED: Duration = Duration::from_millis(250);
 /// The most that gathering requests may add to their latency.
 pub(super) const NEAR: Duration = Duration::from_micros(100);
 /// A batch is written at once when it has this many runs of requests, or this many bytes.
-const BATCH: (u32, usize) = (32, 16 * 1024);
+const BATCH: (u32, usize) = (32, 128 * 1024);
 
 #[derive(Debug)]
 pub(super) struct Link {
