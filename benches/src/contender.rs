@@ -24,6 +24,8 @@ pub enum Setup {
     Plain,
     /// TLS between client and proxy.
     Tls,
+    /// TLS on every leg.
+    TlsThroughout,
     Unix,
     ManyRoutes,
     TwoThreads,
@@ -118,12 +120,14 @@ impl<'a> Arena<'a> {
                     identity.cert, identity.key
                 ))
                 .node_config(&format!("tls-ca-cert-file {:?}", ca.cert())),
+            Setup::TlsThroughout => builder.tls(),
             Setup::Unix => builder.node_config(&format!("unixsocket {socket:?}")),
             _ => builder,
         };
         let redis = builder.start();
         let direct = match setup {
             Setup::Tls => tls_door(port.number(), &ca),
+            Setup::TlsThroughout => tls_door(redis.node(0).port(), redis.ca()),
             Setup::Unix => Door::Unix(socket),
             _ => Door::Tcp(redis.node(0).port()),
         };
@@ -184,6 +188,11 @@ impl<'a> Arena<'a> {
         }
     }
 
+    /// The authority to trust towards Redis, if that leg has TLS.
+    pub fn upstream_ca(&self) -> Option<PathBuf> {
+        (self.setup == Setup::TlsThroughout).then(|| self.redis.ca().cert())
+    }
+
     /// A port that stays reserved as long as the arena.
     pub fn port(&mut self) -> u16 {
         self.ports.push(Port::reserve());
@@ -198,7 +207,7 @@ impl<'a> Arena<'a> {
             1
         };
         let door = |_| match (self.port(), self.setup) {
-            (port, Setup::Tls) => tls_door(port, &self.ca),
+            (port, Setup::Tls | Setup::TlsThroughout) => tls_door(port, &self.ca),
             (port, Setup::Unix) => Door::Unix(self.sockets.path().join(port.to_string())),
             (port, _) => Door::Tcp(port),
         };
@@ -223,6 +232,10 @@ impl<'a> Arena<'a> {
                     )
                 }
             };
+        }
+        if let Some(ca) = self.upstream_ca() {
+            config +=
+                &format!("[route.redis.tls]\nca = {ca:?}\n[route.sentinel.tls]\nca = {ca:?}\n");
         }
         let proxy = masterline(self.options, &self.redis)
             .place(self.cores.place(self.threads()))

@@ -70,6 +70,7 @@ pub fn durability() -> Vec<Load> {
 pub fn wide() -> Vec<Load> {
     let load = |name, clients, connect| stepped(Setup::Plain, name, clients, connect);
     let tls = |name, clients, connect| stepped(Setup::Tls, name, clients, connect);
+    let throughout = |name, clients, connect| stepped(Setup::TlsThroughout, name, clients, connect);
     vec![
         load("transaction of 2", 16, |to, client| {
             steps::transaction(to, client, 2)
@@ -120,7 +121,12 @@ pub fn wide() -> Vec<Load> {
             steps::repeat(to, client, "LRANGE long 0 -1", 1)
         }),
         load("50 GETs beside a 1 MiB GET", 4, steps::beside_bulk),
+        load("CLIENT UNBLOCK", 4, steps::unblock),
+        load("connect, CLIENT ID, CLIENT KILL", 4, steps::kill),
+        load("GET under MONITOR", 1, steps::monitor),
         load(SCRAPE, 1, steps::scrape),
+        // It leaves the master with a replication backlog, so it comes last.
+        load("SYNC of 34 MiB", 1, steps::sync),
         tls("TLS, 50 connections", 50, |to, client| {
             steps::repeat(to, client, "GET small", 1)
         }),
@@ -131,6 +137,12 @@ pub fn wide() -> Vec<Load> {
             steps::repeat(to, client, "GET 1MiB", 1)
         }),
         tls("TLS, AUTH on each new connection", 4, steps::login),
+        throughout("TLS on every leg, 50 connections", 50, |to, client| {
+            steps::repeat(to, client, "GET small", 1)
+        }),
+        throughout("TLS on every leg, 1 MiB GET", 4, |to, client| {
+            steps::repeat(to, client, "GET 1MiB", 1)
+        }),
         benchmark(
             Setup::Unix,
             "Unix socket, 50 connections",

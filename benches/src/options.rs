@@ -57,7 +57,7 @@ pub enum Suite {
     Wide,
     /// Writes with two replicas, on the default and on `--durability replicated`
     Durability,
-    /// Resident memory at rest and per idle client
+    /// Memory and CPU at rest, under light use and per idle client
     Memory,
     /// The time from the first +switch-master until writes flow, and the writes lost
     Failover,

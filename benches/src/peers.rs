@@ -28,9 +28,13 @@ pub fn haproxy(name: &str, arena: &mut Arena) -> Contender {
                 format!("127.0.0.1:{port} ssl crt {cert}")
             }
         };
+        let tls = arena
+            .upstream_ca()
+            .map(|ca| format!("ssl ca-file {}", ca.display()));
         config += &format!(
-            "listen route{index}\n bind {bind}\n server master {}\n",
-            arena.redis.node(0).address()
+            "listen route{index}\n bind {bind}\n server master {} {}\n",
+            arena.redis.node(0).address(),
+            tls.unwrap_or_default()
         );
     }
     let process = start_haproxy(&config, arena.threads(), arena.cores);

@@ -1,5 +1,7 @@
 //! Workloads that `redis-benchmark` cannot make. Each checks its replies, so an error is not timed.
 
+use std::io::{self, BufRead, BufReader, Read};
+
 use testkit::{Client, Value, encode, http_get};
 
 use crate::contender::Contender;
@@ -139,6 +141,55 @@ pub fn beside_bulk(to: &Contender, client: usize) -> Step {
         bulk.send(["GET", "1MiB"]);
         (0..50).for_each(|_| succeed(&small.run("GET small")));
         succeed(&bulk.read());
+    })
+}
+
+pub fn unblock(to: &Contender, client: usize) -> Step {
+    let [mut blocked, mut operator] = [(); 2].map(|()| to.endpoint(client).connect());
+    let unblock = format!("CLIENT UNBLOCK {}", blocked.run("CLIENT ID").int());
+    Box::new(move || {
+        blocked.send(["BLPOP", "nothing", "0"]);
+        while operator.run(&unblock).int() == 0 {}
+        assert_eq!(blocked.read(), Value::Null);
+    })
+}
+
+pub fn kill(to: &Contender, client: usize) -> Step {
+    let endpoint = to.endpoint(client);
+    let mut operator = endpoint.connect();
+    Box::new(move || {
+        let mut victim = endpoint.connect();
+        let kill = format!("CLIENT KILL ID {}", victim.run("CLIENT ID").int());
+        assert_eq!(operator.run(&kill), 1);
+        victim.read_to_end();
+    })
+}
+
+pub fn monitor(to: &Contender, client: usize) -> Step {
+    let [mut monitor, mut watched] = [(); 2].map(|()| to.endpoint(client).connect());
+    succeed(&monitor.run("MONITOR"));
+    Box::new(move || {
+        succeed(&watched.run("GET small"));
+        while !monitor.read().text().contains("small") {}
+    })
+}
+
+/// What `redis-cli --rdb` does.
+pub fn sync(to: &Contender, client: usize) -> Step {
+    let endpoint = to.endpoint(client);
+    succeed(&endpoint.connect().run("CONFIG SET rdbcompression no"));
+    Box::new(move || {
+        let mut replica = endpoint.connect();
+        replica.send(["SYNC"]);
+        let mut stream = BufReader::with_capacity(1 << 18, replica.socket());
+        // Empty lines keep the connection alive until the file is ready.
+        let mut lines = stream.by_ref().lines().map_while(Result::ok);
+        let length = lines.find_map(|line| line.strip_prefix('$')?.parse().ok());
+        let length = length.expect("no snapshot");
+        assert_eq!(
+            io::copy(&mut stream.take(length), &mut io::sink()).ok(),
+            Some(length)
+        );
     })
 }
 
