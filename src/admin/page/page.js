@@ -138,7 +138,7 @@ function path({ state, master, replicas, traffic }, now, rate) {
   );
   const tenure = master && list(`Epoch ${master.epoch}`, `adopted ${age(now - master.since)} ago`);
   const spares = replicas.map(replicaNode);
-  if (!spares.length) spares.push(node("warn", "replica", "none", "No failover is possible"));
+  if (master && !spares.length) spares.push(node("warn", "replica", "none", "No failover is possible"));
   return el(
     "div",
     "path",
