@@ -1,8 +1,8 @@
 //! Changes a session by the reply to a solo request, and rewrites replies that name the server's
 //! ids or cursors.
 
+use super::entry::Entry;
 use super::job::is_queued;
-use super::link::Entry;
 use super::{ClientId, LinkId, Relay};
 use crate::command::{Class, Command};
 use crate::resp::request::Request;

@@ -1,7 +1,7 @@
 //! Matches a reply to the request at the head of its link, and acts on it.
 
+use super::entry::{Entry, Kind};
 use super::fate::Loss;
-use super::link::{Entry, Kind};
 use super::{ClientId, LinkId, Relay};
 use crate::buffer::LARGE;
 use crate::command::Class;

@@ -5,9 +5,10 @@
 //! was asked.
 
 use super::client::Stall;
+use super::entry::Kind;
 use super::fate::Loss;
 use super::job::Job;
-use super::link::{Kind, Role};
+use super::link::Role;
 use super::{ClientId, LinkId, Relay};
 use crate::command::Class;
 use crate::resp::reply;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::deliver::tally;
+use super::entry::{Entry, Kind};
 use super::hold::{IN_DOUBT, NO_MASTER, failure};
-use super::link::{Entry, Kind, Role, State};
+use super::link::{Role, State};
 use super::profiles::ProfileId;
 use super::{ClientId, Event, LinkId, Relay};
 use crate::command::Class;

@@ -1,8 +1,9 @@
 //! Brings a link from connected to ready: credentials, the node's role, and its owner's session.
 
 use super::client::Stall;
+use super::entry::Kind;
 use super::fate::Loss;
-use super::link::{Kind, Role, State};
+use super::link::{Role, State};
 use super::{ClientId, Event, LinkId, Relay};
 use crate::resp::request::Request;
 use crate::resp::{reply, write};

@@ -6,9 +6,10 @@
 use std::time::{Duration, Instant};
 
 use super::client::Stall;
+use super::entry::Kind;
 use super::fate::Loss;
 use super::job::Job;
-use super::link::{Kind, Link, Role, STALLED};
+use super::link::{Link, Role, STALLED};
 use super::wait::FENCE;
 use super::{ClientId, Event, LinkId, Relay};
 use crate::resp::{reply, write};

@@ -1,6 +1,6 @@
 //! Works out what the request at the head of a client's inbox needs.
 
-use super::link::{Entry, Kind};
+use super::entry::{Entry, Kind};
 use super::{ClientId, Relay};
 use crate::command::{Class, Command};
 use crate::resp::request::{Bounds, Request};

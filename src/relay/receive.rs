@@ -1,7 +1,8 @@
 //! Finds the frames in what a link has read, and tells pushes from replies.
 
+use super::entry::{Entry, Kind};
 use super::fate::Loss;
-use super::link::{Entry, Kind, NEAR, PartialFrame, Role, State, Stream};
+use super::link::{NEAR, PartialFrame, Role, State, Stream};
 use super::{ClientId, LinkId, Relay};
 use crate::buffer::{Buffer, LARGE};
 use crate::resp::reply;

@@ -8,7 +8,8 @@
 use std::time::Duration;
 
 use super::deliver::last_line;
-use super::link::{Entry, Kind, State};
+use super::entry::{Entry, Kind};
+use super::link::State;
 use super::{ClientId, Event, LinkId, Relay};
 use crate::command::{Class, Command};
 use crate::resp::{reply, write};

@@ -1,9 +1,10 @@
 //! Chooses the link for a request: one that is shared, or one of the client's own.
 
 use super::client::Stall;
+use super::entry::{Entry, Kind};
 use super::fate::Loss;
 use super::job::Job;
-use super::link::{Entry, Kind, Link, Role};
+use super::link::{Link, Role};
 use super::profiles::ProfileId;
 use super::{ClientId, LinkId, Relay};
 use crate::command::Class;

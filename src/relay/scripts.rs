@@ -9,9 +9,10 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::client::Stall;
+use super::entry::{Entry, Kind};
 use super::hold::IN_DOUBT;
 use super::job::Job;
-use super::link::{Entry, Kind, Role};
+use super::link::Role;
 use super::profiles::ProfileId;
 use super::{ClientId, Common, LinkId, Relay};
 use crate::command::Class;

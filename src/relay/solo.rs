@@ -2,8 +2,8 @@
 //! or are rewritten on the way.
 
 use super::client::Stall;
+use super::entry::{Entry, Kind};
 use super::job::Job;
-use super::link::{Entry, Kind};
 use super::{ClientId, LinkId, Relay};
 use crate::command::{Class, Command};
 use crate::resp::request::Request;

@@ -8,8 +8,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::client::Stall;
+use super::entry::Kind;
 use super::job::Job;
-use super::link::Kind;
 use super::{ClientId, LinkId, Relay};
 use crate::command::{Class, Command};
 use crate::resp::request::Request;
