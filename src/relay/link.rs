@@ -14,7 +14,7 @@ use crate::resp::scan::Scanner;
 /// A shared link that has owed a reply for this long takes no more requests.
 pub(super) const STALLED: Duration = Duration::from_millis(250);
 
-/// The most that gathering requests may add to their latency.
+/// Requests gather only for a master whose round trip can be this short.
 pub(super) const NEAR: Duration = Duration::from_micros(100);
 /// A batch is written at once when it has this many runs of requests, or this many bytes.
 const BATCH: (u32, usize) = (32, 128 * 1024);
