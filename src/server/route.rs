@@ -5,7 +5,6 @@
 use std::mem;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use tracing::{info, warn};
 
 use super::legs::{self, Legs};
@@ -20,7 +19,7 @@ use crate::worker::{Service, ServiceHandle};
 pub(super) struct Running {
     settings: Route,
     legs: Legs,
-    follower: Follower,
+    follower: Arc<Follower>,
     metrics: RouteMetrics,
     doors: Vec<Door>,
 }
@@ -48,6 +47,8 @@ struct Door {
     /// A copy of the workers' socket.
     listener: Arc<Listener>,
     handle: ServiceHandle,
+    /// Discovery goes on until the last client is answered.
+    follower: Arc<Follower>,
 }
 
 struct Opening {
@@ -162,14 +163,8 @@ impl Running {
         }
     }
 
-    /// Closes the listeners. Discovery goes on until their clients are answered.
     pub fn retire(self, shared: &mut Shared) {
-        let drains: Vec<_> = self.doors.into_iter().map(|d| d.close(shared)).collect();
-        let follower = self.follower;
-        shared.draining.spawn(async move {
-            join_all(drains).await;
-            drop(follower);
-        });
+        self.doors.into_iter().for_each(|door| door.close(shared));
     }
 
     fn start(settings: Route, legs: Legs, shared: &Shared) -> Self {
@@ -179,7 +174,7 @@ impl Running {
             metrics: shared.metrics.route(follower.status()),
             settings,
             legs,
-            follower,
+            follower: Arc::new(follower),
             doors: Vec::new(),
         }
     }
@@ -193,10 +188,7 @@ impl Running {
                     door.handle.update(policy);
                     self.doors.push(door);
                 }
-                None => {
-                    let drain = door.close(shared);
-                    shared.draining.spawn(drain);
-                }
+                None => door.close(shared),
             }
         }
         self.settings = settings;
@@ -222,15 +214,20 @@ impl Running {
             purpose: opening.purpose,
             listener: Arc::new(opening.listener),
             handle,
+            follower: Arc::clone(&self.follower),
         });
     }
 }
 
 impl Door {
     /// Lets go of our copy first, so that the socket closes the moment that the workers' does.
-    fn close(self, shared: &Shared) -> impl Future<Output = ()> + use<> {
+    fn close(self, shared: &mut Shared) {
         drop(self.listener);
-        self.handle.drain(shared.drain_timeout)
+        let (drain, follower) = (self.handle.drain(shared.drain_timeout), self.follower);
+        shared.draining.spawn(async move {
+            drain.await;
+            drop(follower);
+        });
     }
 }
 

@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use testkit::{Ca, Deployment, Endpoint, Identity, Load, PATIENCE, Port, scratch_dir, wait_until};
+use testkit::{
+    Ca, Deployment, Endpoint, Identity, Load, PATIENCE, Port, Signal, scratch_dir, wait_until,
+};
 
 use super::{ADMIN, after_reload, complaints, is_listening, presenting, reload, route, try_reload};
 use crate::proxy_for;
@@ -146,6 +148,23 @@ fn routes_come_move_and_go_while_another_keeps_its_clients() {
     load.wait_flowing();
     load.finish(&mut staying.node(0).client()).assert_flawless();
     assert_eq!(complaints(&proxy), [""; 0]);
+}
+
+#[test]
+fn a_listener_that_drains_is_served_after_its_route_has_gone() {
+    let redis = Deployment::single();
+    let proxy = proxy_for(&redis).route("").start();
+    let mut client = proxy.client();
+    assert_eq!(client.pipeline(&["MULTI", "INCR n"]), ["OK", "QUEUED"]);
+    let moved = Port::reserve();
+    reload(
+        &proxy,
+        &format!("{ADMIN}{}", route(&redis, &moved.address())),
+    );
+    proxy.signal(Signal::TERM);
+    wait_until("the route to close", || !is_listening(&moved));
+    assert_eq!(client.run("EXEC").items(), [1]);
+    assert!(proxy.wait_exit().success());
 }
 
 #[test]
