@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use testkit::{Client, Server, Value, server_version, wait_until};
+use testkit::{Client, Deployment, Server, Value, server_version, wait_until};
 
 use super::stage::{
     Failover, MOMENT, PROTOCOLS, Stage, assert_in_step, read_escaped, speaking, wait_blocked,
 };
+use crate::proxy_for;
 
 in_both_failovers!(
     every_blocked_command_is_served_by_the_new_master,
@@ -304,4 +305,18 @@ fn a_blocked_client_stalls_no_other() {
 
     assert_eq!(consumer.read().texts(), ["jobs", "job"]);
     assert_eq!(consumer.read(), "2");
+}
+
+#[test]
+fn a_slow_handshake_does_not_hide_an_element() {
+    let redis = Deployment::single();
+    let proxy = proxy_for(&redis).start();
+    let mut client = proxy.client();
+    assert_eq!(client.run("RPUSH jobs one"), 1);
+    redis.node(0).freeze();
+    client.send(["BLPOP", "jobs", "0.01"]);
+    let waited = client.is_silent_for(Duration::from_millis(300));
+    redis.node(0).thaw();
+    assert!(waited);
+    assert_eq!(client.read().texts(), ["jobs", "one"]);
 }
