@@ -279,7 +279,9 @@ impl Relay {
         }
         (client.wrote_on, client.unwaited, client.burst_wrote) = (link.serial, true, true);
         link.unsealed |= self.topology.guard.is_some();
-        self.renew_trust();
+        if self.guard.armed_at.is_none() {
+            self.renew_trust();
+        }
     }
 
     fn regularise(&mut self, id: ClientId) {

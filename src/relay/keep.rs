@@ -30,6 +30,8 @@ pub(super) struct Kept {
     preface: u32,
     /// A blocking pop is reissued rather than declared in doubt.
     pub pop: bool,
+    /// Neither a hold nor the guard had a claim on it.
+    pub only_unsure: bool,
 }
 
 impl Kept {
@@ -70,8 +72,10 @@ impl Relay {
 
     /// Called before the reply to a write that took effect is appended to the outbox.
     pub(super) fn acknowledge(&mut self, id: ClientId, link: LinkId, preface: u32, pop: bool) {
-        // A link that has hung up can confirm nothing.
-        if !self.keeps(link) || self.links[link].hang_up {
+        let only_unsure = !self.is_guarded(link) && !self.is_late();
+        // A link that has hung up can confirm nothing. A pop that is withheld without cause may lose
+        // its element, and one that is delivered can at worst be served twice.
+        if !self.keeps(link) || self.links[link].hang_up || (pop && only_unsure) {
             self.tenure.acknowledged_at = Some(self.now);
             return;
         }
@@ -84,11 +88,13 @@ impl Relay {
             link: serial,
             preface,
             pop,
+            only_unsure,
         });
         self.watch(id);
-        self.renew_trust();
         if self.is_guarded(link) {
             self.await_replicas(id, link);
+        } else {
+            self.renew_trust();
         }
     }
 

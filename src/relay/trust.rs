@@ -7,16 +7,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::keep::LATE;
+use super::keep::{Kept, LATE};
 use super::{Event, Relay};
-use crate::topology::Signal;
+use crate::topology::{Gate, Signal};
 
 /// Early enough that steady writes never wait for the answer.
 const RENEW_AFTER: Duration = Duration::from_millis(25);
 
 #[derive(Debug)]
 pub(super) struct Trust {
-    /// A write that is answered before this is covered by discovery's last word.
+    /// A write that is answered by this time is covered by discovery's last word.
     until: Instant,
     /// When to ask for the next. `None` while it has been asked for.
     renew_at: Option<Instant>,
@@ -34,37 +34,40 @@ impl Trust {
 impl Relay {
     /// Discovery's answer to [`Signal::Unsure`]. Set the topology that came with it first.
     pub fn vouch(&mut self, at: Instant) {
+        // A promotion is some way off only if no failover has begun.
+        let (lasts, renew_after) = match self.topology.gate {
+            Gate::Open => (LATE, RENEW_AFTER),
+            _ => (Duration::ZERO, Duration::ZERO),
+        };
         self.trust = Trust {
-            until: at + LATE,
-            renew_at: Some(at + RENEW_AFTER),
+            until: self.trust.until.max(at + lasts),
+            renew_at: Some(at + renew_after),
         };
         self.release_trusted();
     }
 
-    /// Whether a failover may have come unheard. An armed guard needs no word of one.
+    /// Whether a promotion may have come unheard.
     #[inline]
     pub(super) fn is_unsure(&self) -> bool {
-        self.now >= self.trust.until && self.guard.armed_at.is_none() && !self.policy.read_only
+        self.now > self.trust.until && !self.policy.read_only
     }
 
     #[inline]
     pub(super) fn renew_trust(&mut self) {
         let due = self.trust.renew_at.is_some_and(|time| self.now >= time);
-        if due && self.guard.armed_at.is_none() && !self.policy.read_only {
+        if due && !self.policy.read_only {
             self.trust.renew_at = None;
             self.emit(Event::Signal(Signal::Unsure));
         }
     }
 
-    /// Lets clients have the kept replies that neither a hold nor the guard has a claim on.
+    /// Lets clients have the kept replies that wait for nothing but discovery's word, and have it.
     pub(super) fn release_trusted(&mut self) {
-        if self.guard.armed_at.is_some() || self.is_late() {
-            return;
-        }
-        let until = self.trust.until;
-        for id in self.watched_where(|client| !client.kept.is_empty()) {
-            self.release_kept(id, |kept| kept.answered_at < until);
-            if !self.clients[id].kept.is_empty() {
+        let calm = self.guard.armed_at.is_none() && !self.is_late();
+        let (until, free) = (self.trust.until, |kept: &Kept| calm || kept.only_unsure);
+        for id in self.watched_where(|client| client.kept.iter().any(free)) {
+            self.release_kept(id, |kept| free(kept) && kept.answered_at <= until);
+            if self.clients[id].kept.iter().any(free) {
                 self.renew_trust();
             }
         }

@@ -70,7 +70,7 @@ impl Sentinel {
     pub fn plan(&mut self, random: &mut Rng, mut now: Instant) {
         use Condition::{Dead, Frozen, Loading, Master, Replica};
         use Step::*;
-        let steps: &[(u64, Step)] = match random.usize(..11) {
+        let steps: &[(u64, Step)] = match random.usize(..12) {
             0 => &[(0, Hold), (100, Promote), (50, Switch)],
             // A slow script: what is in flight runs only after the promotion.
             1 => &[
@@ -110,6 +110,14 @@ impl Sentinel {
                 (100, Promote),
                 (20, Hold),
                 (0, Stall(false)),
+                (50, Switch),
+            ],
+            // Or just before it.
+            10 => &[
+                (0, Stall(true)),
+                (100, Hold),
+                (0, Stall(false)),
+                (5, Promote),
                 (50, Switch),
             ],
             _ => &[
