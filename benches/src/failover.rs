@@ -69,9 +69,12 @@ pub fn run(options: &Options, cores: &Cores) {
             })
         });
     }
-    measure("SENTINEL FAILOVER, 1,000 busy clients", MASTERLINE, &|| {
-        crowd::run(options, cores)
-    });
+    for (load, rest) in [
+        ("SENTINEL FAILOVER, 1,000 busy clients", false),
+        ("The same busy clients, resting after the hold", true),
+    ] {
+        measure(load, MASTERLINE, &|| crowd::run(options, cores, rest));
+    }
 }
 
 /// A proxy's address, and what keeps it running.

@@ -17,6 +17,8 @@ use crate::cores::Cores;
 use crate::options::Options;
 
 const CLIENTS: usize = 1000;
+/// Shorter than the hold, and longer than any other wait.
+const REST: Duration = Duration::from_millis(100);
 
 struct Seen {
     acknowledged: usize,
@@ -26,13 +28,15 @@ struct Seen {
     longest: (Duration, Instant),
 }
 
-pub fn run(options: &Options, cores: &Cores) -> Outcome {
+/// With `rest`, a client pauses after its held write. Otherwise its next request delays the one
+/// thread in reading the replies of the others.
+pub fn run(options: &Options, cores: &Cores, rest: bool) -> Outcome {
     let redis = Deployment::builder().down_after(PATIENCE).start();
     let (address, _proxy) = start_masterline(&redis, options, cores);
     let stop = Arc::new(AtomicBool::new(false));
     let crowd = thread::spawn({
         let stop = stop.clone();
-        move || gather(&address, &stop)
+        move || gather(&address, &stop, rest)
     });
     wait_until("the crowd to write", || {
         redis.node(0).run("INCRBY count 0").int() > 10 * CLIENTS as i64
@@ -53,9 +57,9 @@ pub fn run(options: &Options, cores: &Cores) -> Outcome {
     ]
 }
 
-fn gather(address: &str, stop: &Arc<AtomicBool>) -> Vec<Seen> {
+fn gather(address: &str, stop: &Arc<AtomicBool>, rest: bool) -> Vec<Seen> {
     let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_io()
+        .enable_all()
         .build();
     runtime.expect("no runtime").block_on(async {
         let mut streams = Vec::new();
@@ -64,13 +68,13 @@ fn gather(address: &str, stop: &Arc<AtomicBool>) -> Vec<Seen> {
         }
         let clients: JoinSet<_> = streams
             .into_iter()
-            .map(|stream| write(stream, stop.clone()))
+            .map(|stream| write(stream, stop.clone(), rest))
             .collect();
         clients.join_all().await
     })
 }
 
-async fn write(stream: TcpStream, stop: Arc<AtomicBool>) -> Seen {
+async fn write(stream: TcpStream, stop: Arc<AtomicBool>, rest: bool) -> Seen {
     let mut seen = Seen {
         acknowledged: 0,
         errors: 0,
@@ -93,6 +97,9 @@ async fn write(stream: TcpStream, stop: Arc<AtomicBool>) -> Seen {
             None => seen.dropped = true,
         }
         seen.longest = seen.longest.max((sent.elapsed(), Instant::now()));
+        if rest && sent.elapsed() > REST {
+            tokio::time::sleep(REST).await;
+        }
     }
     seen
 }
