@@ -118,9 +118,11 @@ fn assert_close(reported: f64, report: &Report, count: usize) {
         .take(count)
         .sum::<Duration>()
         .as_secs_f64();
-    println!("reported {reported:.4} s, felt {felt:.4} s");
+    // Clients see neither end of a pause more finely than the machine lets them write without one.
+    let blur = 2.0 * count as f64 * gaps[gaps.len() - 1 - count].as_secs_f64();
+    println!("reported {reported:.4} s, felt {felt:.4} s, blur {blur:.4} s");
     assert!(
-        (reported - felt).abs() <= 0.05 * felt,
+        (reported - felt).abs() <= blur.max(0.05 * felt),
         "reported {reported}, felt {felt}"
     );
 }
