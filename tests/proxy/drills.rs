@@ -15,7 +15,7 @@ const WRITERS: usize = 8;
 
 #[test]
 fn a_planned_failover_led_by_a_learned_sentinel_goes_unnoticed() {
-    let redis = patient();
+    let redis = Deployment::start();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     redis.failover(2);
@@ -24,7 +24,7 @@ fn a_planned_failover_led_by_a_learned_sentinel_goes_unnoticed() {
 
 #[test]
 fn a_planned_failover_goes_unnoticed_on_four_threads() {
-    let redis = patient();
+    let redis = Deployment::start();
     let proxy = proxy_for(&redis).args(["--threads", "4"]).start();
     let load = load_on(&redis, &proxy);
     redis.failover(1);
@@ -33,7 +33,7 @@ fn a_planned_failover_goes_unnoticed_on_four_threads() {
 
 #[test]
 fn a_proxy_that_stands_still_across_the_promotion_loses_nothing() {
-    let redis = patient();
+    let redis = Deployment::builder().down_after(PATIENCE).start();
     redis.hasten();
     let proxy = proxy_for(&redis).route("split_brain_guard = false").start();
     let load = load_on(&redis, &proxy);
@@ -99,7 +99,7 @@ fn a_crash_on_the_stock_down_after_is_a_long_pause() {
 
 #[test]
 fn a_running_script_is_never_both_acknowledged_and_lost() {
-    let redis = patient();
+    let redis = Deployment::start();
     let proxy = proxy_for(&redis).start();
     let load = load_on(&redis, &proxy);
     let mut client = proxy.client();
@@ -168,7 +168,7 @@ fn ten_planned_failovers_keep_pipelines_in_order() {
 }
 
 fn ten_failovers_on_two_proxies(shape: fn(LoadBuilder) -> LoadBuilder) {
-    let redis = patient();
+    let redis = Deployment::start();
     redis.hasten();
     let proxies = [(); 2].map(|()| proxy_for(&redis).start());
     let loads = proxies
@@ -183,11 +183,6 @@ fn ten_failovers_on_two_proxies(shape: fn(LoadBuilder) -> LoadBuilder) {
     for load in loads {
         load.finish(&mut redis.master().client()).assert_flawless();
     }
-}
-
-/// A slow machine causes no failover.
-fn patient() -> Deployment {
-    Deployment::builder().down_after(PATIENCE).start()
 }
 
 /// A split vote costs twice the failover timeout, and so still fits into the default hold.
