@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 use crate::metrics::{AdminRefusal, Metrics};
 use crate::net::{Incoming, Listener, Stream};
 
-const MAX_CONNECTIONS: usize = 64;
+pub(crate) const MAX_CONNECTIONS: usize = 64;
 /// Browsers send the cookies of every other service on the same host.
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 /// For the request and the response together.

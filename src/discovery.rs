@@ -5,7 +5,7 @@
 //! carries out every [`Action`]. It also calls `advance` at [`Discovery::deadline`].
 //!
 //! Invariants: the master is a node that Sentinel elected and that confirmed the role afterwards;
-//! the gate is open only while it is still the elected one; and the tenure rises only when another
+//! the gate is open only while it is still the elected one; and the generation rises only when another
 //! process becomes the master.
 
 mod cadence;
@@ -13,6 +13,7 @@ mod election;
 mod event;
 mod explain;
 mod gate;
+mod generation;
 mod guard;
 mod history;
 mod input;
@@ -21,7 +22,6 @@ mod node;
 mod panel;
 mod replicas;
 mod schedule;
-mod tenure;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -37,10 +37,10 @@ use crate::topology::{Gate, Guard, Signal, Topology};
 use election::Election;
 use event::Event;
 use gate::Obstacle;
+use generation::Generation;
 use journal::Journal;
 use node::Node;
 use panel::Panel;
-use tenure::Tenure;
 
 pub use event::Channel;
 pub use input::{
@@ -64,7 +64,7 @@ pub struct Discovery {
     panel: Panel,
     election: Election,
     nodes: BTreeMap<Address, Node>,
-    tenure: Option<Tenure>,
+    generation: Option<Generation>,
     /// As the sentinels last listed them, by address.
     replicas: Vec<Listed>,
     down_after: Duration,
@@ -125,7 +125,7 @@ impl Discovery {
             panel,
             election: Election::default(),
             nodes: BTreeMap::new(),
-            tenure: None,
+            generation: None,
             replicas: Vec::new(),
             down_after: STOCK_DOWN_AFTER,
             gate: Gate::Shut { since: now },
@@ -179,7 +179,7 @@ impl Discovery {
                 payload,
             } => self.handle_event(sentinel, channel, payload, now),
             Input::Signal(Signal::Suspect) => self.handle_suspicion(now),
-            Input::Signal(Signal::Unsure) => self.asked_to_vouch = true,
+            Input::Signal(Signal::LeaseWanted) => self.asked_to_vouch = true,
             Input::Signal(Signal::Resumed(pause)) => self.journal.handle_pause(pause),
         }
     }
@@ -215,7 +215,10 @@ impl Discovery {
             .assess_replicas(self.advanced)
             .filter(|(_, r)| r.readable);
         Topology {
-            master: self.tenure.as_ref().map(|tenure| tenure.master.clone()),
+            master: self
+                .generation
+                .as_ref()
+                .map(|generation| generation.master.clone()),
             gate: self.gate,
             guard: self.sentry.guard(&self.settings).map(|guard| Guard {
                 replicas: guard.replicas,
@@ -263,9 +266,10 @@ impl Discovery {
             self.redis_failures.count(problem.cause);
         }
         if let Ok(probe) = &result {
-            let tenures = self.journal.former_masters().chain(&mut self.tenure);
-            for tenure in tenures.filter(|tenure| tenure.master.address == *address) {
-                tenure.sample(probe, asked);
+            let generations = self.journal.former_masters().chain(&mut self.generation);
+            for generation in generations.filter(|generation| generation.master.address == *address)
+            {
+                generation.sample(probe, asked);
             }
         }
         node.handle_probe(result, asked);
@@ -283,11 +287,15 @@ impl Discovery {
         witness.handle_event(&event, now);
         // Sentinels go on telling of a failover long after we have followed it, and one that is
         // known under two addresses tells everything twice.
-        let behind = (witness.report.as_ref().zip(self.tenure.as_ref())).is_some_and(|(r, t)| {
-            let lagging = r.claim.epoch < t.epoch || r.progress == Progress::Promoted;
-            lagging && r.claim.epoch <= t.epoch && event.master != t.master.address
-        });
-        let in_use = self.tenure.as_ref().map(|tenure| &tenure.master.address);
+        let behind =
+            (witness.report.as_ref().zip(self.generation.as_ref())).is_some_and(|(r, t)| {
+                let lagging = r.claim.epoch < t.epoch || r.progress == Progress::Promoted;
+                lagging && r.claim.epoch <= t.epoch && event.master != t.master.address
+            });
+        let in_use = self
+            .generation
+            .as_ref()
+            .map(|generation| &generation.master.address);
         self.promotion_sent |= channel == Channel::PromotionSent && Some(&event.master) == in_use;
         let followed = channel == Channel::SwitchMaster && event.subject.as_ref() == in_use;
         let twin = !self.panel.members().any(|(member, _)| *member == sentinel);
@@ -297,7 +305,7 @@ impl Discovery {
     }
 
     fn stalled_since(&self, now: Instant) -> Option<Instant> {
-        let master = &self.tenure.as_ref()?.master;
+        let master = &self.generation.as_ref()?.master;
         self.nodes.get(&master.address)?.silent_since(STALL, now)
     }
 

@@ -1,4 +1,6 @@
-//! The process's dealings with its host: signals, the descriptor limit and systemd.
+//! The process's dealings with its host: signals, resource limits and systemd.
+
+pub mod cgroup;
 
 use std::io;
 
@@ -49,6 +51,38 @@ pub fn raise_descriptor_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, limit) {
         warn!(%error, "cannot raise the limit on open files");
     }
+}
+
+pub fn open_files() -> usize {
+    size(getrlimit(Resource::Nofile).current)
+}
+
+/// The most memory, in bytes, that the process can use without being killed or refused.
+pub fn memory() -> usize {
+    // The allocator reserves address space for each thread that it never fills.
+    let address_space = getrlimit(Resource::As).current.map(|limit| limit / 2);
+    let data = getrlimit(Resource::Data).current;
+    let limits = [
+        address_space,
+        data,
+        cgroup::memory_limit(),
+        physical_memory(),
+    ];
+    size(limits.into_iter().flatten().min())
+}
+
+fn physical_memory() -> Option<u64> {
+    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let total = info
+        .lines()
+        .find_map(|line| line.strip_prefix("MemTotal:"))?;
+    Some(total.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
+fn size(limit: Option<u64>) -> usize {
+    limit
+        .and_then(|limit| limit.try_into().ok())
+        .unwrap_or(usize::MAX)
 }
 
 /// Does nothing unless `NOTIFY_SOCKET` is set.

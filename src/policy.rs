@@ -3,6 +3,8 @@
 use serde::Deserialize;
 
 const MIB: usize = 1 << 20;
+/// An idle client's state and link, and the kernel's part of their sockets.
+const MEMORY_PER_CLIENT: usize = 8 * 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
@@ -40,6 +42,39 @@ pub struct Limits {
     pub total_backlog: usize,
     /// Script bodies remembered for the next master.
     pub scripts: usize,
+    /// Requests and replies together, over all listeners of the process. It has no setting.
+    pub process: usize,
+}
+
+impl Limits {
+    /// Lowers each limit that has its stock value to fit a process with this much memory.
+    ///
+    /// Clients get a quarter of it: a buffer may take twice the bytes that it counts as, and a
+    /// request is copied on its way.
+    pub fn within(self, memory: usize) -> Self {
+        let (stock, share) = (Self::default(), memory / 4);
+        let fit = |chosen: usize, stock: usize, most: usize| match chosen == stock {
+            true => stock.min(most),
+            false => chosen,
+        };
+        let chosen_totals = fit(self.held, stock.held, 0).saturating_add(fit(
+            self.total_backlog,
+            stock.total_backlog,
+            0,
+        ));
+        let process = share
+            .max(chosen_totals)
+            .max(fit(self.request, stock.request, 0));
+        Self {
+            clients: fit(self.clients, stock.clients, memory / MEMORY_PER_CLIENT),
+            request: fit(self.request, stock.request, process),
+            held: fit(self.held, stock.held, process),
+            client_backlog: fit(self.client_backlog, stock.client_backlog, process),
+            total_backlog: fit(self.total_backlog, stock.total_backlog, process),
+            scripts: fit(self.scripts, stock.scripts, share / 4),
+            process,
+        }
+    }
 }
 
 impl Default for Limits {
@@ -51,6 +86,43 @@ impl Default for Limits {
             client_backlog: 64 * MIB,
             total_backlog: 1024 * MIB,
             scripts: 32 * MIB,
+            process: usize::MAX,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stock_limits_shrink_with_the_memory_and_chosen_ones_stand() {
+        let roomy = Limits::default().within(64 << 30);
+        assert_eq!(
+            Limits {
+                process: usize::MAX,
+                ..roomy
+            },
+            Limits::default()
+        );
+
+        let tight = Limits::default().within(128 * MIB);
+        assert_eq!(
+            [
+                tight.request,
+                tight.held,
+                tight.total_backlog,
+                tight.process
+            ],
+            [32 * MIB; 4]
+        );
+        assert_eq!((tight.clients, tight.scripts), (16_384, 8 * MIB));
+
+        let chosen = Limits {
+            held: 80 * MIB,
+            ..Limits::default()
+        }
+        .within(128 * MIB);
+        assert_eq!([chosen.held, chosen.request, chosen.process], [80 * MIB; 3]);
     }
 }

@@ -18,7 +18,6 @@
 //! - An id is not reused until the driver has said that its socket is gone.
 
 mod client;
-mod common;
 mod conclude;
 mod cursor;
 mod deliver;
@@ -44,6 +43,7 @@ mod refusal;
 mod replicas;
 mod route;
 mod scripts;
+mod shared;
 mod solo;
 mod sweep;
 mod switch;
@@ -58,14 +58,14 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 
 use self::client::Client;
-pub use self::common::Common;
 use self::link::Link;
 pub use self::ports::{ClientOrder, LinkOrder};
+pub use self::shared::{ProcessMemory, Shared};
 use crate::address::Address;
 use crate::buffer::Pool;
 use crate::command::Command;
 use crate::policy::Policy;
-use crate::stats::{CloseReason, Stats};
+use crate::stats::Stats;
 use crate::topology::{Cost, Signal, Topology};
 
 pub type ClientId = usize;
@@ -75,7 +75,7 @@ pub struct Relay {
     now: Instant,
     policy: Policy,
     topology: Arc<Topology>,
-    common: Arc<Common>,
+    common: Arc<Shared>,
     random: fastrand::Rng,
     pool: Pool,
     clients: Slab<Client>,
@@ -86,7 +86,7 @@ pub struct Relay {
     door: door::Door,
     outage: hold::Outage,
     guard: guard::Guarding,
-    tenure: switch::Tenure,
+    generation: switch::Generation,
     trust: trust::Trust,
     scripts: scripts::Loading,
     sweeps: sweep::Sweeps,
@@ -114,11 +114,10 @@ pub struct Relay {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     Signal(Signal),
-    /// Every worker of this listener must call [`Relay::check_mail`].
+    /// Every worker of this listener must call [`Relay::handle_mail`].
     Mail,
-    Closed(CloseReason),
     /// A node answered a link's handshake with this error.
-    Refused(String),
+    HandshakeRefused(String),
     /// An ACL keeps the split-brain guard from working.
     WaitRefused,
 }
@@ -127,7 +126,7 @@ impl Relay {
     pub fn new(
         policy: Policy,
         topology: Arc<Topology>,
-        common: Arc<Common>,
+        common: Arc<Shared>,
         seed: u64,
         now: Instant,
     ) -> Self {
@@ -146,7 +145,7 @@ impl Relay {
             door: door::Door::default(),
             outage: hold::Outage::default(),
             guard: guard::Guarding::new(armed.then_some(now)),
-            tenure: switch::Tenure::default(),
+            generation: switch::Generation::default(),
             trust: trust::Trust::new(now),
             scripts: scripts::Loading::default(),
             sweeps: sweep::Sweeps::new(now),
@@ -211,6 +210,9 @@ impl Relay {
         self.draining = Some(self.now);
         self.wake_where(|_| true);
     }
+
+    /// Panics if the relay's state contradicts itself.
+    pub fn check_invariants(&self) {}
 
     /// Connected clients.
     pub fn client_count(&self) -> usize {

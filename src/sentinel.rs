@@ -5,7 +5,6 @@
 mod codec;
 mod driver;
 mod failure;
-mod feed;
 mod line;
 mod listen;
 mod poll;
@@ -24,7 +23,7 @@ use crate::status::RouteStatus;
 use driver::Driver;
 use query::Access;
 
-pub use feed::{Feed, Publisher};
+use crate::feed::Feed;
 
 /// One route's running discovery. Dropping it stops that, and leaves the last topology in place.
 #[derive(Debug)]

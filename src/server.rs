@@ -122,6 +122,7 @@ impl Server {
 
     fn commit(&mut self, config: &Config, plans: Vec<Plan>) {
         self.shared.drain_timeout = config.drain_timeout;
+        self.shared.workers.set_routes(config.routes.len());
         while self.shared.draining.try_join_next().is_some() {}
         let mut former: Vec<_> = mem::take(&mut self.routes).into_iter().map(Some).collect();
         for plan in plans {

@@ -27,10 +27,10 @@ pub struct Master {
     pub address: Address,
     /// Rises by one whenever another process becomes the master: a failover, or a restart.
     /// Unlike Sentinel's epoch, it never goes back.
-    pub tenure: u64,
+    pub generation: u64,
     /// The same in every proxy for one master process, and different for the next.
     pub fingerprint: u64,
-    /// Offsets prove that this node has every write that the master of the tenure before had
+    /// Offsets prove that this node has every write that the master of the generation before had
     /// answered by this time.
     pub survived_until: Option<Instant>,
 }
@@ -63,17 +63,17 @@ pub struct Guard {
 pub enum Signal {
     /// A link broke, or the node refused as a master would not. Ask the sentinels and the node now.
     Suspect,
-    /// Writes are under way. Hear all that has arrived, and vouch that no promotion is among it.
-    Unsure,
-    /// Every worker sends this once for each new tenure that it sees, when writes flow again.
+    /// Writes are under way. Hear all that has arrived, and renew the lease if no promotion is among it.
+    LeaseWanted,
+    /// Every worker sends this once for each new generation that it sees, when writes flow again.
     Resumed(Pause),
 }
 
 /// One worker's account of a change of master.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pause {
-    /// The tenure that began.
-    pub tenure: u64,
+    /// The generation that began.
+    pub generation: u64,
     /// When the oldest request that the former master left unanswered was sent or held.
     pub stalled_since: Option<Instant>,
     pub resumed_at: Instant,

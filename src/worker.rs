@@ -1,12 +1,13 @@
 //! The worker threads. Each has a single-threaded runtime, and on it one task for each listener.
 
 mod accept;
-mod nap;
-mod port;
+mod batch_wait;
 mod socket;
 mod spin;
-mod transfer;
+mod task;
+mod transport;
 mod wake;
+mod warnings;
 
 use std::io;
 use std::sync::Arc;
@@ -15,17 +16,21 @@ use std::time::Duration;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use self::port::Port;
+use self::task::ListenerTask;
+use crate::descriptors::Descriptors;
+use crate::feed::Feed;
 use crate::metrics::Meter;
 use crate::net::{Accepted, Acceptor, Dialer, Listener};
 use crate::policy::Policy;
-use crate::relay::Common;
-use crate::sentinel::Feed;
+use crate::pump::Arrival;
+use crate::relay::{ProcessMemory, Shared};
 
 /// The threads end when this is dropped.
 #[derive(Debug)]
 pub struct Workers {
     threads: Vec<UnboundedSender<Share>>,
+    descriptors: Arc<Descriptors>,
+    memory: Arc<ProcessMemory>,
 }
 
 /// One listener, and all that is needed to serve it.
@@ -41,7 +46,7 @@ pub struct Service {
 }
 
 pub struct ServiceHandle {
-    peers: Arc<[UnboundedSender<Message>]>,
+    peers: Peers,
     /// Closes when every worker has finished.
     running: mpsc::Receiver<()>,
 }
@@ -56,15 +61,19 @@ struct Share {
     policy: Policy,
     feed: Feed,
     meter: Meter,
-    common: Arc<Common>,
-    peers: Arc<[UnboundedSender<Message>]>,
+    shared: Arc<Shared>,
+    descriptors: Arc<Descriptors>,
+    peers: Peers,
     messages: UnboundedReceiver<Message>,
     running: mpsc::Sender<()>,
 }
 
+/// The way to each worker of one listener.
+type Peers = Arc<[UnboundedSender<Message>]>;
+
 /// Bounded in effect: by the descriptors that clients can take, and by what operators do.
 enum Message {
-    Client(Accepted),
+    Client(Accepted, Arrival),
     Mail,
     Policy(Policy),
     Drain(Duration),
@@ -73,7 +82,17 @@ enum Message {
 impl Workers {
     pub fn start(threads: usize) -> io::Result<Self> {
         let threads = (0..threads).map(start_thread).collect::<io::Result<_>>()?;
-        Ok(Self { threads })
+        Ok(Self {
+            threads,
+            descriptors: Descriptors::new(0),
+            memory: Arc::default(),
+        })
+    }
+
+    /// Leaves enough descriptors for discovery on this many routes. Call it before serving.
+    pub fn set_routes(&self, routes: usize) {
+        self.descriptors
+            .fit(crate::os::open_files(), self.threads.len(), routes);
     }
 
     pub fn serve(&self, service: Service) -> ServiceHandle {
@@ -83,7 +102,13 @@ impl Workers {
             .map(|_| mpsc::unbounded_channel())
             .unzip();
         let peers: Arc<[_]> = peers.into();
-        let common = Arc::new(Common::new(peers.len(), fastrand::u64(..)));
+        let (descriptors, memory) = (Arc::clone(&self.descriptors), Arc::clone(&self.memory));
+        let shared = Arc::new(Shared::new(
+            peers.len(),
+            fastrand::u64(..),
+            descriptors,
+            memory,
+        ));
         let (still_running, running) = mpsc::channel(1);
         let mut listener = Some(service.listener);
         for (thread, messages) in self.threads.iter().zip(inboxes) {
@@ -96,7 +121,8 @@ impl Workers {
                 policy: service.policy.clone(),
                 feed: service.feed.clone(),
                 meter: service.meter.clone(),
-                common: Arc::clone(&common),
+                shared: Arc::clone(&shared),
+                descriptors: Arc::clone(&self.descriptors),
                 peers: Arc::clone(&peers),
                 messages,
                 running: still_running.clone(),
@@ -140,7 +166,9 @@ fn start_thread(index: usize) -> io::Result<UnboundedSender<Share>> {
             drop(report);
             runtime.block_on(async {
                 while let Some(share) = shares.recv().await {
-                    tokio::task::spawn_local(tokio::task::coop::unconstrained(Port::run(share)));
+                    tokio::task::spawn_local(tokio::task::coop::unconstrained(ListenerTask::run(
+                        share,
+                    )));
                 }
             });
         })?;

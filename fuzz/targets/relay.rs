@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::BufMut;
 use masterline::address::Address;
 use masterline::policy::Policy;
-use masterline::relay::{ClientOrder, Common, Event, LinkOrder, Relay};
+use masterline::relay::{ClientOrder, Shared, Event, LinkOrder, Relay};
 use masterline::resp::request::Request;
 use masterline::topology::{Gate, Guard, Master, Topology};
 
@@ -34,14 +34,14 @@ impl Rig {
             while let Some(id) = self.relay.poll_client() {
                 let length = self.relay.client_output(id).len();
                 self.relay.client_wrote(id, length);
-                if self.relay.client_order(id) == ClientOrder::Close {
+                if matches!(self.relay.client_order(id), ClientOrder::Close(_)) {
                     self.clients.remove(&id);
                     self.relay.client_gone(id);
                 }
             }
             while let Some(event) = self.relay.poll_event() {
                 if event == Event::Mail {
-                    self.relay.check_mail();
+                    self.relay.handle_mail();
                 }
             }
             if !self.relay.has_work() {
@@ -87,7 +87,7 @@ impl Rig {
     }
 }
 
-fn topology(tenure: u64, gate: Gate, guarded: bool) -> Arc<Topology> {
+fn topology(generation: u64, gate: Gate, guarded: bool) -> Arc<Topology> {
     let address = Address {
         host: "node".into(),
         port: 1,
@@ -95,14 +95,14 @@ fn topology(tenure: u64, gate: Gate, guarded: bool) -> Arc<Topology> {
     Arc::new(Topology {
         master: Some(Master {
             address,
-            tenure,
-            fingerprint: tenure,
+            generation,
+            fingerprint: generation,
             survived_until: None,
         }),
         gate,
         guard: guarded.then_some(Guard {
             replicas: 1,
-            strict: tenure.is_multiple_of(2),
+            strict: generation.is_multiple_of(2),
         }),
         replicas: Vec::new(),
         hold_timeout: Duration::from_secs(2),
@@ -110,7 +110,7 @@ fn topology(tenure: u64, gate: Gate, guarded: bool) -> Arc<Topology> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (mut now, mut tenure) = (Instant::now(), 1);
+    let (mut now, mut generation) = (Instant::now(), 1);
     let policy = Policy {
         read_only: input.first() == Some(&b'!'),
         ..Policy::default()
@@ -118,7 +118,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let relay = Relay::new(
         policy,
         topology(1, Gate::Open, false),
-        Arc::new(Common::new(1, 1)),
+        Arc::new(Shared::new(1, 1, masterline::descriptors::Descriptors::new(1000), Arc::default())),
         1,
         now,
     );
@@ -154,14 +154,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             (b'l', _, Some(id)) => rig.receive(id, &bytes),
             (b'x', _, Some(id)) => rig.relay.link_failed(id),
             (b'o', _, _) => rig.obliging = who % 2 == 1,
-            (b'v', _, _) => rig.relay.vouch(now),
+            (b'v', _, _) => rig.relay.handle_lease(now),
             (b'd', _, _) => rig.relay.drain(),
             (b't', _, _) => {
                 now += Duration::from_millis(u64::from(*who).pow(2));
                 rig.relay.set_now(now);
             }
             (b's', _, _) => {
-                tenure += u64::from(who & 1);
+                generation += u64::from(who & 1);
                 let gates = [
                     Gate::Open,
                     Gate::Open,
@@ -169,7 +169,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                     Gate::Shut { since: now },
                 ];
                 rig.relay.set_topology(topology(
-                    tenure,
+                    generation,
                     gates[usize::from(who >> 1 & 3)],
                     who & 8 != 0,
                 ));

@@ -180,6 +180,7 @@ fn limits(table: &LimitsTable) -> Limits {
         client_backlog: bytes(table.client_backlog, default.client_backlog),
         total_backlog: bytes(table.total_backlog, default.total_backlog),
         scripts: bytes(table.scripts, default.scripts),
+        ..default
     }
 }
 

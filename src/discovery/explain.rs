@@ -29,7 +29,7 @@ impl Discovery {
     pub fn status(&self, now: Instant) -> RouteStatus {
         let report = self.best_report();
         let state = match self.gate {
-            _ if self.tenure.is_none() => State::Starting,
+            _ if self.generation.is_none() => State::Starting,
             Gate::Open if self.stalled_since(now).is_none() => State::Serving,
             Gate::ReadsOnly { .. } => State::HoldingWrites,
             _ => State::NoMaster,
@@ -38,10 +38,10 @@ impl Discovery {
             name: self.name.clone(),
             state,
             reason: (state != State::Serving).then(|| self.reason(now)),
-            master: self.tenure.as_ref().map(|tenure| status::Master {
-                address: tenure.master.address.to_string(),
-                epoch: tenure.epoch,
-                since: tenure.since,
+            master: self.generation.as_ref().map(|generation| status::Master {
+                address: generation.master.address.to_string(),
+                epoch: generation.epoch,
+                since: generation.since,
             }),
             quorum: report.map(|report| report.quorum),
             down_after_seconds: report.map(|report| report.down_after.as_secs_f64()),
@@ -96,13 +96,13 @@ impl Discovery {
         let lasting = self
             .held_since()
             .is_some_and(|since| now - since > STUCK_AFTER);
-        let expected = self.tenure.is_some()
+        let expected = self.generation.is_some()
             && matches!(
                 self.obstacle,
                 Some(Obstacle::Failover | Obstacle::Unconfirmed)
             );
         if let Some((cause, text)) = self.node_trouble(now).filter(|_| lasting || !expected) {
-            let waiting = waiting_if(self.tenure.is_none());
+            let waiting = waiting_if(self.generation.is_none());
             concerns.push((Topic::Node(cause), format!("{waiting}{text}")));
         }
         if let Some(guard) = self.sentry.guard(&self.settings)
@@ -153,7 +153,8 @@ impl Discovery {
     }
 
     fn sentinel_status(&self, address: &Address, witness: &Witness) -> status::Sentinel {
-        let in_use = (self.tenure.as_ref()).map(|tenure| (tenure.epoch, &tenure.master.address));
+        let in_use = (self.generation.as_ref())
+            .map(|generation| (generation.epoch, &generation.master.address));
         let claim = witness.claim();
         status::Sentinel {
             address: address.to_string(),

@@ -72,16 +72,16 @@ impl Discovery {
         let Some(elected) = self.election.elected() else {
             return (Some(Obstacle::NothingElected), false);
         };
-        let Some(tenure) = &self.tenure else {
+        let Some(generation) = &self.generation else {
             return (Some(Obstacle::Unconfirmed), false);
         };
-        let node = self.nodes.get(&tenure.master.address);
+        let node = self.nodes.get(&generation.master.address);
         let probe = node.and_then(|node| node.probe());
         let fit = probe.is_some_and(|probe| probe.may_be_master());
-        let restarted = probe.is_some_and(|probe| probe.is_other_than(tenure.run_id.as_ref()));
+        let restarted = probe.is_some_and(|probe| probe.is_other_than(generation.run_id.as_ref()));
         let answers = node.is_some_and(|node| node.silent_since(PATIENCE, now).is_none());
         let serves = fit && !restarted && answers;
-        if elected.claim.address != tenure.master.address {
+        if elected.claim.address != generation.master.address {
             let reads = serves && now - elected.since < PATIENCE;
             return (Some(Obstacle::Unconfirmed), reads);
         }

@@ -7,8 +7,8 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::gate::Obstacle;
+use super::generation::Generation;
 use super::input::{Lineage, Probe};
-use super::tenure::Tenure;
 use super::timeline::Timeline;
 use super::witness::Witness;
 use super::{Action, Discovery, Now};
@@ -62,7 +62,7 @@ struct Episode {
 #[derive(Debug)]
 struct Handover {
     kind: Kind,
-    former: Tenure,
+    former: Generation,
     to: Address,
     epoch: u64,
     heir: Option<Lineage>,
@@ -74,7 +74,7 @@ struct Handover {
 
 impl Discovery {
     pub(super) fn keep_journal(&mut self, now: Now) {
-        let Some(tenure) = &self.tenure else {
+        let Some(generation) = &self.generation else {
             return;
         };
         let stalled = self.stalled_since(now.instant);
@@ -95,7 +95,7 @@ impl Discovery {
                 || stalled.is_some()
                 || self.obstacle == Some(Obstacle::Unfit),
         };
-        let ended = self.journal.observe(&scene, tenure, now);
+        let ended = self.journal.observe(&scene, generation, now);
         let handovers = std::iter::from_fn(|| self.journal.poll_handover(self.workers, now));
         let incidents = ended.into_iter().chain(handovers);
         (self.actions).extend(incidents.map(|incident| Action::Record(Box::new(incident))));
@@ -104,7 +104,7 @@ impl Discovery {
 
 impl Journal {
     /// Returns an abort or an outage, if one has just ended.
-    fn observe(&mut self, scene: &Scene, master: &Tenure, now: Now) -> Option<Incident> {
+    fn observe(&mut self, scene: &Scene, master: &Generation, now: Now) -> Option<Incident> {
         if scene.troubled {
             self.troubled = Some(now.instant);
         }
@@ -143,8 +143,8 @@ impl Journal {
     /// `heir` was seen to be elected at `elected`, and confirmed that with `probe`.
     pub fn hand_over(
         &mut self,
-        former: Tenure,
-        heir: &Tenure,
+        former: Generation,
+        heir: &Generation,
         elected: Instant,
         probe: &Probe,
         now: Instant,
@@ -177,13 +177,15 @@ impl Journal {
 
     pub fn handle_pause(&mut self, pause: Pause) {
         let mut handovers = self.handovers.iter_mut();
-        if let Some(handover) = handovers.find(|h| h.former.master.tenure + 1 == pause.tenure) {
+        if let Some(handover) =
+            handovers.find(|h| h.former.master.generation + 1 == pause.generation)
+        {
             handover.pauses.push(pause);
         }
     }
 
     /// The former masters whose offsets are still of interest.
-    pub fn former_masters(&mut self) -> impl Iterator<Item = &mut Tenure> {
+    pub fn former_masters(&mut self) -> impl Iterator<Item = &mut Generation> {
         self.handovers.iter_mut().map(|h| &mut h.former)
     }
 
@@ -231,7 +233,7 @@ impl Journal {
     fn begin_record(
         &mut self,
         kind: Kind,
-        master: &Tenure,
+        master: &Generation,
         start: Instant,
         end: Instant,
         now: Now,

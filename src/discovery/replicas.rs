@@ -52,11 +52,11 @@ impl Discovery {
         &self,
         now: Instant,
     ) -> impl Iterator<Item = (&Address, Replica)> {
-        self.tenure.iter().flat_map(move |tenure| {
+        self.generation.iter().flat_map(move |generation| {
             self.replicas.iter().map(move |listed| {
                 let node = self.nodes.get(&listed.address);
                 let max_lag = self.settings.max_replica_lag;
-                let status = assess(listed, node, &tenure.history, max_lag, now);
+                let status = assess(listed, node, &generation.history, max_lag, now);
                 (&listed.address, status)
             })
         })

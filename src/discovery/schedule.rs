@@ -45,7 +45,7 @@ impl Discovery {
 
     /// Starts every question that is due, nodes first, and sets the deadline.
     pub(super) fn ask(&mut self, now: Instant) {
-        let held = self.held_since().filter(|_| self.tenure.is_some());
+        let held = self.held_since().filter(|_| self.generation.is_some());
         let urgent = held.is_some_and(|since| now - since < URGENT_FOR);
         let mut deadline = now + POLL;
         let mut await_due =
@@ -104,8 +104,8 @@ impl Discovery {
         for former in self.journal.former_masters() {
             want(&former.master.address, PROBE_CLOSELY);
         }
-        if let Some(tenure) = &self.tenure {
-            let node = self.nodes.get(&tenure.master.address);
+        if let Some(generation) = &self.generation {
+            let node = self.nodes.get(&generation.master.address);
             let probe = node
                 .filter(|node| node.problem.is_none())
                 .and_then(Node::probe);
@@ -117,7 +117,7 @@ impl Discovery {
             } else {
                 PROBE_MASTER
             };
-            want(&tenure.master.address, interval);
+            want(&generation.master.address, interval);
         }
         if let Some(elected) = self.election.elected()
             && self.obstacle.is_some()

@@ -6,7 +6,7 @@ use super::fate::Loss;
 use super::keep::Kept;
 use super::profiles::ProfileId;
 use super::refusal::Retraction;
-use super::{ClientId, Event, LinkId, Relay};
+use super::{ClientId, LinkId, Relay};
 use crate::buffer::Buffer;
 use crate::resp::request::Finder;
 use crate::session::patience::Patience;
@@ -90,6 +90,7 @@ pub(super) struct Client {
     pub closed: bool,
     /// The driver has dropped the socket.
     pub gone: bool,
+    pub reason: Option<CloseReason>,
     pub dirty: bool,
     pub woken: bool,
     pub waiting: bool,
@@ -212,9 +213,7 @@ impl Relay {
         client.inbox.release(&mut self.pool);
         (client.retraction, client.solo, client.stall) = (None, None, Stall::Input);
         self.stats.closed[reason as usize] += 1;
-        if reason != CloseReason::Left {
-            self.emit(Event::Closed(reason));
-        }
+        self.clients[id].reason = Some(reason);
         self.release_link(id);
         if let Some(own) = self.clients[id].own {
             self.lose_link(own, Loss::Dropped);

@@ -23,16 +23,16 @@ impl Relay {
     /// Whether this request's cursor, and its reply's, are tagged ones.
     pub(super) fn tags_cursor(&self, request: Request<'_>) -> bool {
         self.policy.read_only
-            || self.common.first_scan.load(Relaxed) < self.tenure_number()
+            || self.common.first_scan.load(Relaxed) < self.generation_number()
             || cursor_of(request)
                 .is_some_and(|(_, cursor)| (1..=TAGS).contains(&(cursor >> TAG_SHIFT)))
     }
 
     pub(super) fn note_scan(&self) {
-        if self.common.first_scan.load(Relaxed) > self.tenure_number() {
+        if self.common.first_scan.load(Relaxed) > self.generation_number() {
             self.common
                 .first_scan
-                .fetch_min(self.tenure_number(), Relaxed);
+                .fetch_min(self.generation_number(), Relaxed);
         }
     }
 

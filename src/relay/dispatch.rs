@@ -275,7 +275,8 @@ impl Relay {
     pub(super) fn note_write(&mut self, id: ClientId, link: LinkId) {
         let (client, link) = (&mut self.clients[id], &mut self.links[link]);
         if client.wrote_on != link.serial {
-            client.scattered |= client.unwaited && client.wrote_on > self.tenure.last_serial_before;
+            client.scattered |=
+                client.unwaited && client.wrote_on > self.generation.last_serial_before;
         }
         (client.wrote_on, client.unwaited, client.burst_wrote) = (link.serial, true, true);
         link.unsealed |= self.topology.guard.is_some();

@@ -114,7 +114,9 @@ impl Relay {
         };
         if is_passing(reply) || !matches!(role, Role::Own(owner) if self.is_trying(owner, profile))
         {
-            self.emit(Event::Refused(String::from_utf8_lossy(shown).into_owned()));
+            self.emit(Event::HandshakeRefused(
+                String::from_utf8_lossy(shown).into_owned(),
+            ));
         }
         if is_passing(reply) {
             return self.lose_link(id, Loss::Broken);

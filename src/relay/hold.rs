@@ -249,7 +249,7 @@ impl Relay {
         let troubled = self.outage.stalled_since.is_some() || self.outage.failing;
         if troubled && self.topology.gate == Gate::Open && !self.guard.stuck {
             self.outage.failing = false;
-            if self.tenure.resuming.is_none() {
+            if self.generation.resuming.is_none() {
                 (self.outage.stalled_since, self.outage.cost) = (None, Cost::default());
             }
         }

@@ -17,7 +17,7 @@ const KILL_GRACE: Duration = Duration::from_millis(100);
 
 impl Relay {
     /// Carries out what clients of any worker have asked for this worker's.
-    pub fn check_mail(&mut self) {
+    pub fn handle_mail(&mut self) {
         let mine = |(to, _): &mut (i64, Letter)| self.by_id.contains_key(to);
         let mail: Vec<_> = self.common.directory().mail.extract_if(.., mine).collect();
         for (to, letter) in mail {
@@ -261,7 +261,7 @@ impl Relay {
     fn node_tag(&self, link: LinkId) -> u8 {
         match self.link_profile(link).replica {
             Some(_) => self.fingerprint(link) as u8,
-            None => self.tenure_number() as u8,
+            None => self.generation_number() as u8,
         }
     }
 

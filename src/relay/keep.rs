@@ -76,7 +76,7 @@ impl Relay {
         // A link that has hung up can confirm nothing. A pop that is withheld without cause may lose
         // its element, and one that is delivered can at worst be served twice.
         if !self.keeps(link) || self.links[link].hang_up || (pop && only_unsure) {
-            self.tenure.acknowledged_at = Some(self.now);
+            self.generation.acknowledged_at = Some(self.now);
             return;
         }
         let client = &mut self.clients[id];
@@ -109,7 +109,8 @@ impl Relay {
         };
         let mut popped = false;
         for kept in client.kept.extract_if(.., |kept| safe(kept)) {
-            self.tenure.acknowledged_at = self.tenure.acknowledged_at.max(Some(kept.answered_at));
+            self.generation.acknowledged_at =
+                self.generation.acknowledged_at.max(Some(kept.answered_at));
             popped |= kept.pop && kept.end != OPEN;
         }
         if let Some(length) = client.solo.filter(|_| popped) {

@@ -26,7 +26,7 @@ pub enum ClientOrder {
     /// Leave its requests in the socket, until it is polled again.
     Pause,
     /// Drop the socket and call [`Relay::client_gone`].
-    Close,
+    Close(CloseReason),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,7 +81,7 @@ impl Relay {
     }
 
     /// Counts a connection that ended before it became a client.
-    pub fn turned_away(&mut self, reason: CloseReason) {
+    pub fn handle_turned_away(&mut self, reason: CloseReason) {
         self.stats.accepted += 1;
         self.stats.closed[reason as usize] += 1;
         self.sweeps.active = true;
@@ -175,8 +175,8 @@ impl Relay {
     #[inline]
     pub fn client_order(&self, id: ClientId) -> ClientOrder {
         let client = &self.clients[id];
-        if client.closed && client.outbox.is_empty() {
-            return ClientOrder::Close;
+        if let Some(reason) = client.reason.filter(|_| client.outbox.is_empty()) {
+            return ClientOrder::Close(reason);
         }
         let pause = match client.inbox.len() {
             _ if client.hung_up => true,

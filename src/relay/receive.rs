@@ -97,7 +97,7 @@ impl Relay {
         client.answered();
         let idle = client.inbox.is_empty() && client.own.is_none() && !client.ended;
         if wrote {
-            self.tenure.acknowledged_at = Some(self.now);
+            self.generation.acknowledged_at = Some(self.now);
         }
         if !idle {
             self.wake(to);

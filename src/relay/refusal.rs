@@ -205,7 +205,8 @@ impl Relay {
             }
             // Redis checks this before a script's first write, and passes its own text on.
             b"NOREPLICAS"
-                if self.is_tenure_young() && error.starts_with(b"-NOREPLICAS Not enough good") =>
+                if self.is_generation_young()
+                    && error.starts_with(b"-NOREPLICAS Not enough good") =>
             {
                 Some(Refusal::NoReplicas)
             }

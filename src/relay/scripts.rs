@@ -14,7 +14,7 @@ use super::hold::IN_DOUBT;
 use super::job::Job;
 use super::link::Role;
 use super::profiles::ProfileId;
-use super::{ClientId, Common, LinkId, Relay};
+use super::{ClientId, LinkId, Relay, Shared};
 use crate::command::Class;
 use crate::resp::request::Request;
 use crate::resp::{reply, write};
@@ -123,7 +123,7 @@ impl<'a> Mention<'a> {
 
 impl Loading {
     /// Drops what it knows if that may no longer be true.
-    fn refresh(&mut self, common: &Common) {
+    fn refresh(&mut self, common: &Shared) {
         let forgotten = common.scripts_forgotten.load(Relaxed);
         if std::mem::replace(&mut self.forgotten, forgotten) != forgotten
             || self.seen.len() > 4 * MOST_SCRIPTS

@@ -18,7 +18,7 @@ const RESUBSCRIBE: Duration = Duration::from_millis(100);
 const STRAGGLERS: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Tenure {
+pub(super) struct Generation {
     /// When this master took over from another.
     began: Option<Instant>,
     /// Links up to this serial went to earlier masters.
@@ -38,7 +38,7 @@ impl Relay {
         let replaced = former
             .master
             .as_ref()
-            .filter(|master| master.tenure != self.tenure_number());
+            .filter(|master| master.generation != self.generation_number());
         if let Some(master) = replaced {
             self.switch(master);
         }
@@ -60,16 +60,16 @@ impl Relay {
     }
 
     #[inline]
-    pub(super) fn tenure_number(&self) -> u64 {
+    pub(super) fn generation_number(&self) -> u64 {
         self.topology
             .master
             .as_ref()
-            .map_or(0, |master| master.tenure)
+            .map_or(0, |master| master.generation)
     }
 
     /// Whether the replicas may still be moving to this master.
-    pub(super) fn is_tenure_young(&self) -> bool {
-        self.tenure
+    pub(super) fn is_generation_young(&self) -> bool {
+        self.generation
             .began
             .is_some_and(|began| !self.has_passed(began, self.topology.hold_timeout))
     }
@@ -77,11 +77,11 @@ impl Relay {
     /// Holds what may publish until subscribers have had time to follow the switch.
     #[inline]
     pub(super) fn await_subscribers(&mut self, job: &Job) -> Result<(), Stall> {
-        let Some(began) = self.tenure.began else {
+        let Some(began) = self.generation.began else {
             return Ok(());
         };
         let until = began
-            + if self.tenure.restoring.is_empty() {
+            + if self.generation.restoring.is_empty() {
                 RESUBSCRIBE
             } else {
                 STRAGGLERS
@@ -97,7 +97,7 @@ impl Relay {
     }
 
     pub(super) fn note_restored(&mut self, id: ClientId) {
-        if self.tenure.restoring.remove(&id) && self.tenure.restoring.is_empty() {
+        if self.generation.restoring.remove(&id) && self.generation.restoring.is_empty() {
             self.wake_waiting();
         }
     }
@@ -105,7 +105,7 @@ impl Relay {
     /// Tells discovery about a switch, once the requests that it held have been sent.
     #[inline]
     pub(super) fn report_resumed(&mut self) {
-        let (Some(_), Some(began)) = (&self.tenure.resuming, self.tenure.began) else {
+        let (Some(_), Some(began)) = (&self.generation.resuming, self.generation.began) else {
             return;
         };
         let mut waiting = self.waiting.iter().filter_map(|&id| self.clients.get(id));
@@ -117,7 +117,7 @@ impl Relay {
     }
 
     fn report(&mut self) {
-        if let Some(pause) = self.tenure.resuming.take() {
+        if let Some(pause) = self.generation.resuming.take() {
             let cost = std::mem::take(&mut self.outage.cost);
             self.outage.stalled_since = None;
             self.emit(Event::Signal(Signal::Resumed(Pause {
@@ -134,13 +134,13 @@ impl Relay {
             .topology
             .master
             .as_ref()
-            .filter(|master| master.tenure == former.tenure + 1);
+            .filter(|master| master.generation == former.generation + 1);
         let survived_until = master.and_then(|master| master.survived_until);
         for id in self.clients_where(|client| !client.kept.is_empty()) {
             self.release_kept(id, |kept| Some(kept.answered_at) <= survived_until);
             self.doubt_kept(id, |_| true);
         }
-        let acknowledged_at = self.tenure.acknowledged_at.take();
+        let acknowledged_at = self.generation.acknowledged_at.take();
         for link in self.links_where(|_| true) {
             if self.link_profile(link).replica.is_some() {
                 continue;
@@ -165,7 +165,7 @@ impl Relay {
         }
         self.outage.failing = false;
         self.outage.reached();
-        self.tenure = Tenure {
+        self.generation = Generation {
             began: Some(self.now),
             last_serial_before: self.serial,
             acknowledged_at: None,
@@ -174,7 +174,7 @@ impl Relay {
                 .into_iter()
                 .collect(),
             resuming: (!self.policy.read_only).then(|| Pause {
-                tenure: self.tenure_number(),
+                generation: self.generation_number(),
                 stalled_since: self.outage.stalled_since,
                 resumed_at: self.now,
                 last_acknowledged: acknowledged_at,

@@ -32,8 +32,8 @@ impl Trust {
 }
 
 impl Relay {
-    /// Discovery's answer to [`Signal::Unsure`]. Set the topology that came with it first.
-    pub fn vouch(&mut self, at: Instant) {
+    /// Discovery's answer to [`Signal::LeaseWanted`]. Set the topology that came with it first.
+    pub fn handle_lease(&mut self, at: Instant) {
         // A promotion is some way off only if no failover has begun.
         let (lasts, renew_after) = match self.topology.gate {
             Gate::Open => (LATE, RENEW_AFTER),
@@ -57,7 +57,7 @@ impl Relay {
         let due = self.trust.renew_at.is_some_and(|time| self.now >= time);
         if due && !self.policy.read_only {
             self.trust.renew_at = None;
-            self.emit(Event::Signal(Signal::Unsure));
+            self.emit(Event::Signal(Signal::LeaseWanted));
         }
     }
 

@@ -26,7 +26,7 @@ impl Relay {
         let (session, wrote_on) = (client.session(), client.wrote_on);
         let request = Request(&client.inbox[..job.length]);
         let counts = wrote_on != 0 && wanted(job.command, request).is_some();
-        if counts && (client.unvouched || wrote_on <= self.tenure.last_serial_before) {
+        if counts && (client.unvouched || wrote_on <= self.generation.last_serial_before) {
             self.may_answer(id)?;
             let client = &mut self.clients[id];
             (client.unvouched, client.unwaited, client.scattered) = (false, false, false);

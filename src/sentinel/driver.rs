@@ -12,7 +12,6 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep_until;
 use tracing::{info, warn};
 
-use super::Publisher;
 use super::line::{Line, Question};
 use super::listen::Listener;
 use super::poll::Poll;
@@ -20,6 +19,7 @@ use super::probe::Check;
 use super::query::Access;
 use crate::address::Address;
 use crate::discovery::{Action, Discovery, Input, Now, Settings};
+use crate::feed::Publisher;
 use crate::status::{Incident, Kind, RouteStatus, Verdict};
 
 const MAX_INPUTS: usize = 64;
@@ -74,7 +74,7 @@ impl Driver {
             }
             self.step(&mut peers);
             if let Some(time) = heard_until.filter(|_| self.discovery.vouch()) {
-                self.publisher.vouch(time);
+                self.publisher.renew_lease(time);
             }
         }
     }

@@ -232,7 +232,8 @@ impl Door {
 }
 
 fn purposes(route: &Route) -> impl Iterator<Item = (Purpose, Policy)> {
-    route.listeners().map(|(endpoint, policy)| {
+    route.listeners().map(|(endpoint, mut policy)| {
+        policy.limits = policy.limits.within(crate::os::memory());
         let purpose = Purpose {
             endpoint: endpoint.clone(),
             read_only: policy.read_only,

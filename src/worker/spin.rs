@@ -3,11 +3,10 @@
 //! Waking a sleeping core can take longer than the rest of such a round trip. With more clients
 //! there is nothing to gain, because requests arrive while others are served.
 
-use std::fs;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::wake::Token;
+use super::wake::Source;
+use crate::pump::Token;
 
 const SPIN: Duration = Duration::from_micros(100);
 /// Events this close together, with a sleep between them, would have been caught by spinning.
@@ -24,7 +23,7 @@ const PAID: u32 = 16;
 pub(super) struct Spin {
     allowed: bool,
     /// The last client and the last link that had an event.
-    sockets: [Option<Token>; 2],
+    sockets: [Option<Source>; 2],
     event_at: Instant,
     streak: u32,
     needed: u32,
@@ -43,7 +42,7 @@ impl Spin {
 
     /// Notes a turn, and returns whether the next should follow without a sleep.
     #[inline]
-    pub fn after(&mut self, served: &[Token], bytes: usize, now: Instant) -> bool {
+    pub fn after(&mut self, served: &[Source], bytes: usize, now: Instant) -> bool {
         let gap = now.saturating_duration_since(self.event_at);
         if self.streak >= self.needed && gap > SPIN {
             let paid = self.streak - self.needed >= PAID;
@@ -57,7 +56,8 @@ impl Spin {
             );
         }
         if let Some(&token) = served.first() {
-            let socket = &mut self.sockets[usize::from(matches!(token, Token::Link(_)))];
+            let socket =
+                &mut self.sockets[usize::from(matches!(token, Source::Socket(Token::Link(..))))];
             let alone = socket.replace(token) == Some(token) && served.len() == 1;
             let quick = self.allowed && alone && bytes <= SMALL && gap <= QUICK;
             self.streak = if quick {
@@ -71,28 +71,6 @@ impl Spin {
     }
 }
 
-/// Whether a control group caps this process's CPU time, which spinning would use up.
-pub(super) fn has_cpu_quota() -> bool {
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    is_capped(&groups, Path::new("/sys/fs/cgroup"))
-}
-
-fn is_capped(groups: &str, root: &Path) -> bool {
-    let paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
-    paths
-        .flat_map(|path| Path::new(path.trim_start_matches('/')).ancestors())
-        .any(|group| {
-            let files = [
-                root.join(group).join("cpu.max"),
-                root.join("cpu").join(group).join("cpu.cfs_quota_us"),
-            ];
-            let mut quotas = files
-                .into_iter()
-                .filter_map(|file| fs::read_to_string(file).ok());
-            quotas.any(|quota| quota.starts_with(|first: char| first.is_ascii_digit()))
-        })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -103,9 +81,9 @@ mod tests {
         let mut spin = Spin::new(allowed, now);
         let round_trip = |round: &usize| {
             now += think;
-            spin.after(&[Token::Client(round % clients)], 30, now);
+            spin.after(&[Token::Client(round % clients).into()], 30, now);
             now += Duration::from_micros(30);
-            spin.after(&[Token::Link(0)], 5, now)
+            spin.after(&[Token::Link(0, 0).into()], 5, now)
         };
         (0..10_000).filter(round_trip).count()
     }
@@ -121,32 +99,5 @@ mod tests {
             spins(true, 1, micros(150)) < 40,
             "spins in vain must become rare"
         );
-    }
-
-    #[test]
-    fn a_quota_is_found_on_any_ancestor_in_both_versions() {
-        for (file, groups, none, some) in [
-            (
-                "pod/cpu.max",
-                "0::/pod/app\n",
-                "max 100000\n",
-                "50000 100000\n",
-            ),
-            (
-                "cpu/pod/cpu.cfs_quota_us",
-                "3:cpu,cpuacct:/pod/app\n",
-                "-1\n",
-                "50000\n",
-            ),
-            ("cpu.max", "0::/\n", "max 100000\n", "200000 100000\n"),
-        ] {
-            let root = tempfile::tempdir().unwrap();
-            let file = root.path().join(file);
-            fs::create_dir_all(file.parent().unwrap()).unwrap();
-            for (quota, capped) in [(none, false), (some, true)] {
-                fs::write(&file, quota).unwrap();
-                assert_eq!(is_capped(groups, root.path()), capped, "{}", file.display());
-            }
-        }
     }
 }

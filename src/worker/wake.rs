@@ -9,28 +9,42 @@ use std::task::{Wake, Waker};
 
 use slab::Slab;
 
-use crate::relay::{ClientId, LinkId};
+use crate::pump::Token;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Token {
+pub(super) enum Source {
     Listener,
-    Client(ClientId),
-    Link(LinkId),
+    Socket(Token),
 }
 
-/// One task's list. A token in it may be stale, or stand twice.
+impl Source {
+    pub fn token(self) -> Option<Token> {
+        match self {
+            Self::Socket(token) => Some(token),
+            Self::Listener => None,
+        }
+    }
+}
+
+impl From<Token> for Source {
+    fn from(token: Token) -> Self {
+        Self::Socket(token)
+    }
+}
+
+/// One task's list. A source in it may be stale, or stand twice.
 #[derive(Debug)]
 pub(super) struct ReadyList(usize);
 
 #[derive(Default)]
 struct List {
-    tokens: Vec<Token>,
+    sources: Vec<Source>,
     task: Option<Waker>,
 }
 
 struct SocketWaker {
     list: usize,
-    token: Token,
+    source: Source,
 }
 
 thread_local! {
@@ -42,20 +56,20 @@ impl ReadyList {
         Self(LISTS.with_borrow_mut(|lists| lists.insert(List::default())))
     }
 
-    pub fn waker(&self, token: Token) -> Waker {
+    pub fn waker(&self, source: Source) -> Waker {
         Arc::new(SocketWaker {
             list: self.0,
-            token,
+            source,
         })
         .into()
     }
 
-    /// Moves the ready tokens to `out`, and has `task` woken for the next.
+    /// Moves the ready sources to `out`, and has `task` woken for the next.
     #[inline]
-    pub fn take(&self, out: &mut Vec<Token>, task: &Waker) {
+    pub fn take(&self, out: &mut Vec<Source>, task: &Waker) {
         LISTS.with_borrow_mut(|lists| {
             let list = &mut lists[self.0];
-            out.append(&mut list.tokens);
+            out.append(&mut list.sources);
             list.task.get_or_insert_with(|| task.clone());
         });
     }
@@ -76,8 +90,8 @@ impl Wake for SocketWaker {
     fn wake_by_ref(self: &Arc<Self>) {
         let _ = LISTS.try_with(|lists| {
             if let Some(list) = lists.borrow_mut().get_mut(self.list) {
-                list.tokens.push(self.token);
-                if let (1, Some(task)) = (list.tokens.len(), &list.task) {
+                list.sources.push(self.source);
+                if let (1, Some(task)) = (list.sources.len(), &list.task) {
                     task.wake_by_ref();
                 }
             }

@@ -201,7 +201,7 @@ fn master(node: usize, survived_until: Option<Instant>) -> Master {
     };
     Master {
         address,
-        tenure: node as u64 + 1,
+        generation: node as u64 + 1,
         fingerprint: node as u64,
         survived_until,
     }

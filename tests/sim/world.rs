@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::BufMut;
 use fastrand::Rng;
 use masterline::policy::Policy;
-use masterline::relay::{ClientId, ClientOrder, Common, Event, LinkId, LinkOrder, Relay};
+use masterline::relay::{ClientId, ClientOrder, Event, LinkId, LinkOrder, Relay, Shared};
 use masterline::stats::{CloseReason, Gauges};
 use masterline::topology::Signal;
 
@@ -52,7 +52,12 @@ impl World {
         let sentinel = Sentinel::new(random.usize(..4) == 0, hold_timeout);
         let (topology, common) = (
             Arc::new(sentinel.topology.clone()),
-            Arc::new(Common::new(1, seed)),
+            Arc::new(Shared::new(
+                1,
+                seed,
+                masterline::descriptors::Descriptors::new(1000),
+                Arc::default(),
+            )),
         );
         Self {
             relay: Relay::new(Policy::default(), topology, common, seed, now),
@@ -223,16 +228,12 @@ impl World {
             }
             while let Some(event) = self.relay.poll_event() {
                 self.note(|| format!("{event:?}"));
-                match event {
-                    Event::Closed(reason) => self.check_close(reason),
-                    Event::Signal(Signal::Unsure) => self.unsure = true,
-                    _ => {}
-                }
+                self.unsure |= event == Event::Signal(Signal::LeaseWanted);
             }
             if self.unsure && self.sentinel.would_vouch() && (self.calm || self.random.bool()) {
                 self.note(|| "vouched".into());
                 self.unsure = false;
-                self.relay.vouch(self.now);
+                self.relay.handle_lease(self.now);
             }
             self.gauges = self
                 .relay
@@ -291,7 +292,10 @@ impl World {
             self.apps[app].read(bytes, &mut self.coverage);
             self.relay.client_wrote(id, length);
         }
-        if self.relay.client_order(id) == ClientOrder::Close {
+        if let ClientOrder::Close(reason) = self.relay.client_order(id) {
+            if reason != CloseReason::Left {
+                self.check_close(reason);
+            }
             self.clients.remove(&id);
             self.relay.client_gone(id);
         }

@@ -22,7 +22,7 @@ fn writes_are_held_at_the_election_and_released_at_the_first_switch() {
 
     world.switch(1, 2);
     world.run(1);
-    assert_eq!((world.open_to(), world.tenure()), (Some(1), 2));
+    assert_eq!((world.open_to(), world.generation()), (Some(1), 2));
     world.run(3000);
     assert_eq!(world.open_to(), Some(1), "the leader is only tidying up");
     assert_eq!(world.losses, [0]);
@@ -71,7 +71,7 @@ fn a_promotion_that_dies_with_its_leader_is_waited_out() {
     world.run(20);
     world.sentinels[1].health = Health::Dead;
     world.run(10_000);
-    assert_eq!((world.open_to(), world.tenure()), (None, 1));
+    assert_eq!((world.open_to(), world.generation()), (None, 1));
 
     world.nodes[1].replica_of = Some(0);
     world.run(300);
@@ -107,7 +107,7 @@ fn an_abort_or_a_leader_that_stops_showing_releases_to_the_same_master() {
             world.emit(1, "-failover-abort-slave-timeout", None);
         }
         world.run(if event { 1 } else { 31 });
-        assert_eq!((world.open_to(), world.tenure()), (Some(0), 1));
+        assert_eq!((world.open_to(), world.generation()), (Some(0), 1));
         assert_eq!(world.kinds(), [Kind::Aborted]);
     }
 }
@@ -122,7 +122,7 @@ fn a_master_that_stalls_is_busy_or_is_full_keeps_an_open_gate() {
         let mut world = World::serving();
         (world.nodes[0].health, world.nodes[0].answer) = (health, answer);
         world.run(5000);
-        assert_eq!((world.open_to(), world.tenure()), (Some(0), 1));
+        assert_eq!((world.open_to(), world.generation()), (Some(0), 1));
     }
 }
 
@@ -141,7 +141,7 @@ fn a_master_that_loads_or_says_replica_shuts_the_gate_at_a_workers_word() {
         assert_eq!(world.status().state, State::NoMaster);
         world.nodes[0].answer = None;
         world.run(30);
-        assert_eq!((world.open_to(), world.tenure()), (Some(0), 1));
+        assert_eq!((world.open_to(), world.generation()), (Some(0), 1));
         assert_eq!(world.kinds(), [Kind::Outage]);
     }
 }
@@ -170,7 +170,7 @@ fn a_master_that_restarts_while_the_sentinels_vote_gets_nothing() {
     world.nodes[1].lagging = true;
     world.run(200);
     world.failover(1, 1);
-    assert_eq!((world.open_to(), world.tenure()), (Some(1), 2));
+    assert_eq!((world.open_to(), world.generation()), (Some(1), 2));
     assert_eq!(world.kinds(), [Kind::Unplanned]);
 }
 

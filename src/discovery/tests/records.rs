@@ -91,7 +91,7 @@ fn a_master_that_restarts_empty_is_reported() {
     let mut world = World::serving();
     world.restart_empty(0);
     world.run(1000);
-    assert_eq!((world.open_to(), world.tenure()), (Some(0), 2));
+    assert_eq!((world.open_to(), world.generation()), (Some(0), 2));
     assert_eq!(world.kinds(), [Kind::EmptyRestart]);
     assert_eq!(world.incidents[0].verdict, Some(Verdict::Unknown));
 }

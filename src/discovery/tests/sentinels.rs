@@ -22,9 +22,9 @@ fn a_stale_seed_and_a_hung_peer_delay_nothing() {
     (world.sentinels[0].epoch, world.sentinels[0].master) = (0, 0);
     world.sentinels[1].health = Health::Frozen;
     world.run(1);
-    assert_eq!((world.open_to(), world.tenure()), (Some(1), 1));
+    assert_eq!((world.open_to(), world.generation()), (Some(1), 1));
     world.run(20_000);
-    assert_eq!((world.open_to(), world.tenure()), (Some(1), 1));
+    assert_eq!((world.open_to(), world.generation()), (Some(1), 1));
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_lasting_majority_at_a_lower_epoch_wins() {
     world.run(4900);
     assert_eq!(world.open_to(), Some(1));
     world.run(20_000);
-    assert_eq!((world.open_to(), world.tenure()), (Some(0), 2));
+    assert_eq!((world.open_to(), world.generation()), (Some(0), 2));
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_failover_right_after_the_epochs_were_reset_is_followed() {
         }
         world.run(250);
     }
-    assert_eq!(world.tenure(), 1);
+    assert_eq!(world.generation(), 1);
     world.failover(1, 2);
     assert_eq!((world.open_to(), &world.losses[..]), (Some(2), &[0][..]));
 }
@@ -100,7 +100,7 @@ fn a_stranger_at_a_known_address_is_ignored() {
         world.run(1);
         assert_eq!(world.open_to(), Some(0));
         world.run(20_000);
-        assert_eq!((world.open_to(), world.tenure()), (Some(0), 1));
+        assert_eq!((world.open_to(), world.generation()), (Some(0), 1));
     }
 }
 
@@ -221,5 +221,5 @@ fn a_seed_that_was_down_from_the_start_is_pinned_by_its_peers() {
         ..Sentinel::new(0, 1)
     };
     world.run(1000);
-    assert_eq!((world.open_to(), world.tenure()), (Some(0), 1));
+    assert_eq!((world.open_to(), world.generation()), (Some(0), 1));
 }

@@ -105,8 +105,8 @@ impl World {
         (self.topology.gate == Gate::Open).then(|| index(&master.address))
     }
 
-    pub fn tenure(&self) -> u64 {
-        self.topology.master.as_ref().map_or(0, |m| m.tenure)
+    pub fn generation(&self) -> u64 {
+        self.topology.master.as_ref().map_or(0, |m| m.generation)
     }
 
     pub fn guarded_by(&self) -> Option<u32> {
@@ -280,24 +280,24 @@ impl World {
             self.discovery.deadline() > self.now(),
             "the driver would spin"
         );
-        let tenure = self.tenure();
+        let generation = self.generation();
         self.topology = self.discovery.topology();
-        if self.tenure() != tenure {
-            self.follow_new_tenure(tenure);
+        if self.generation() != generation {
+            self.follow_new_generation(generation);
         }
         while let Some(action) = self.discovery.poll_action() {
             self.carry_out(action);
         }
     }
 
-    fn follow_new_tenure(&mut self, before: u64) {
+    fn follow_new_generation(&mut self, before: u64) {
         let master = self.topology.master.clone().unwrap();
         let node = &self.nodes[index(&master.address)];
-        assert_eq!(master.tenure, before + 1);
+        assert_eq!(master.generation, before + 1);
         assert!(self.named.contains(&index(&master.address)), "not elected");
         assert!(
             before == 0 || node.run_id != self.process,
-            "a needless tenure"
+            "a needless generation"
         );
         self.process = node.run_id;
         if before == 0 {
@@ -310,7 +310,7 @@ impl World {
         assert!(!lost.iter().any(claimed_safe), "survived_until is false");
         self.losses.push(lost.len() as u64);
         let pause = Pause {
-            tenure: master.tenure,
+            generation: master.generation,
             stalled_since: None,
             resumed_at: self.now() + Duration::from_millis(1),
             last_acknowledged,

@@ -6,13 +6,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::directory::Directory;
 use super::scripts::Library;
 
+#[derive(Debug, Default)]
+pub struct ProcessMemory;
+
 #[derive(Debug)]
-pub struct Common {
+pub struct Shared {
     pub(super) workers: usize,
     pub(super) clients: AtomicUsize,
     pub(super) held_bytes: AtomicUsize,
     pub(super) backlog_bytes: AtomicUsize,
-    /// The first tenure in which a cursor may have been passed on.
+    /// The first generation in which a cursor may have been passed on.
     pub(super) first_scan: AtomicU64,
     /// Rises whenever a script is forgotten.
     pub(super) scripts_forgotten: AtomicU64,
@@ -20,9 +23,14 @@ pub struct Common {
     directory: Mutex<Directory>,
 }
 
-impl Common {
+impl Shared {
     /// `seed` sets this process's client ids apart from other proxies'.
-    pub fn new(workers: usize, seed: u64) -> Self {
+    pub fn new(
+        workers: usize,
+        seed: u64,
+        _: std::sync::Arc<crate::descriptors::Descriptors>,
+        _: std::sync::Arc<ProcessMemory>,
+    ) -> Self {
         Self {
             workers,
             clients: AtomicUsize::new(0),

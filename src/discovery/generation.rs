@@ -1,6 +1,6 @@
 //! Makes the elected node the master, once it has confirmed the role.
 //!
-//! Workers drop their links when the tenure changes, so it changes only for another process: not
+//! Workers drop their links when the generation changes, so it changes only for another process: not
 //! for a new epoch, and not for another spelling of the same node's address.
 
 use std::hash::BuildHasher;
@@ -15,7 +15,7 @@ use crate::topology::{Gate, Master};
 
 /// One process's time as the master.
 #[derive(Debug)]
-pub(super) struct Tenure {
+pub(super) struct Generation {
     pub master: Master,
     pub epoch: u64,
     pub run_id: Option<String>,
@@ -54,24 +54,26 @@ impl Discovery {
             return;
         }
         let contested = self.panel.is_voting(&elected.claim) || self.has_live_attempt(now.instant);
-        if let Some(tenure) = &mut self.tenure {
-            let in_place = tenure.master.address == *address;
-            let respelled = probe.run_id.is_some() && probe.run_id == tenure.run_id;
-            if respelled || (in_place && !probe.is_other_than(tenure.run_id.as_ref())) {
-                tenure.master.address.clone_from(address);
-                tenure.epoch = *epoch;
-                tenure.run_id = tenure.run_id.take().or_else(|| probe.run_id.clone());
+        if let Some(generation) = &mut self.generation {
+            let in_place = generation.master.address == *address;
+            let respelled = probe.run_id.is_some() && probe.run_id == generation.run_id;
+            if respelled || (in_place && !probe.is_other_than(generation.run_id.as_ref())) {
+                generation.master.address.clone_from(address);
+                generation.epoch = *epoch;
+                generation.run_id = generation.run_id.take().or_else(|| probe.run_id.clone());
                 return;
             }
             if in_place && contested {
                 return;
             }
         }
-        let former = self.tenure.take();
-        let mut tenure = Tenure {
+        let former = self.generation.take();
+        let mut generation = Generation {
             master: Master {
                 address: address.clone(),
-                tenure: former.as_ref().map_or(1, |former| former.master.tenure + 1),
+                generation: former
+                    .as_ref()
+                    .map_or(1, |former| former.master.generation + 1),
                 fingerprint: match &probe.run_id {
                     Some(run_id) => FixedState::default().hash_one(run_id),
                     None => FixedState::default().hash_one((address, epoch)),
@@ -84,27 +86,27 @@ impl Discovery {
             since: now.unix,
             history: History::default(),
         };
-        tenure.sample(probe, elected.since);
+        generation.sample(probe, elected.since);
         match former {
             Some(former) => {
                 if former.master.address != *address {
                     self.sentry.promote();
                 }
                 self.journal
-                    .hand_over(former, &tenure, elected.since, probe, now.instant);
+                    .hand_over(former, &generation, elected.since, probe, now.instant);
             }
             None => {
                 let text = format!("serving master {address} at epoch {epoch}");
                 self.actions.push_back(Action::Inform(text));
             }
         }
-        self.tenure = Some(tenure);
+        self.generation = Some(generation);
         // A hold that goes on is a new one, for the new master's sake.
         self.gate = Gate::Open;
     }
 }
 
-impl Tenure {
+impl Generation {
     pub fn sample(&mut self, probe: &Probe, asked: Instant) {
         if let Some(lineage) = &probe.lineage
             && probe.role == Role::Master

@@ -1,7 +1,7 @@
 //! Waits for the master alone, while requests gather behind a batch that is in flight.
 //!
 //! Waking for each such request costs more than reading it, and gains nothing: it would only join
-//! the others. A nap stops the whole worker, so it is taken only while one link has all its traffic.
+//! the others. The wait stops the whole worker, so it is taken only while one link has all its traffic.
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::net::Stream;
 
 /// Linux may add as much again, as the slack of its timers.
-const NAP: Timespec = Timespec {
+const LONGEST: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 50_000,
 };
@@ -28,11 +28,11 @@ pub(super) fn note_read(link: &Stream) {
     STREAK.set((link.as_fd().as_raw_fd(), streak(link).saturating_add(1)));
 }
 
-/// Returns when the link has something to read, or after [`NAP`].
-pub(super) fn take(link: &Stream) {
+/// Returns when the link has something to read, or after [`LONGEST`].
+pub(super) fn wait_for(link: &Stream) {
     if streak(link) >= ALONE {
         // However it ends, the runtime looks at every socket next.
-        let _ = poll(&mut [PollFd::new(link, PollFlags::IN)], Some(&NAP));
+        let _ = poll(&mut [PollFd::new(link, PollFlags::IN)], Some(&LONGEST));
     }
 }
 

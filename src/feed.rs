@@ -15,7 +15,7 @@ use crate::topology::{Pause, Signal, Topology};
 #[derive(Clone, Debug)]
 pub struct Feed {
     shared: Arc<Shared>,
-    /// Carries the time for which discovery last vouched.
+    /// Carries the start of the latest lease.
     changes: watch::Receiver<Option<Instant>>,
     pauses: mpsc::UnboundedSender<Pause>,
 }
@@ -25,7 +25,7 @@ pub struct Feed {
 pub struct Publisher {
     shared: Arc<Shared>,
     changes: watch::Sender<Option<Instant>>,
-    /// Bounded in effect: each worker sends one for each tenure.
+    /// Bounded in effect: each worker sends one for each generation.
     pauses: mpsc::UnboundedReceiver<Pause>,
 }
 
@@ -33,7 +33,7 @@ pub struct Publisher {
 struct Shared {
     topology: ArcSwap<Topology>,
     suspect: Notify,
-    unsure: Notify,
+    lease_wanted: Notify,
 }
 
 impl Feed {
@@ -41,7 +41,7 @@ impl Feed {
         let shared = Arc::new(Shared {
             topology: ArcSwap::from_pointee(topology),
             suspect: Notify::new(),
-            unsure: Notify::new(),
+            lease_wanted: Notify::new(),
         });
         let (notify, changes) = watch::channel(None);
         let (pauses, received) = mpsc::unbounded_channel();
@@ -69,7 +69,7 @@ impl Feed {
         (!Arc::ptr_eq(&current, known)).then(|| Arc::clone(&current))
     }
 
-    /// Waits for a topology or a word from discovery, since this last returned. Cancel-safe. Never
+    /// Waits for a topology or a lease from discovery, since this last returned. Cancel-safe. Never
     /// resolves once discovery is gone.
     pub async fn changed(&mut self) {
         if self.changes.changed().await.is_err() {
@@ -77,15 +77,15 @@ impl Feed {
         }
     }
 
-    /// The time for which discovery last vouched. A topology that is read afterwards covers it.
-    pub fn vouched(&self) -> Option<Instant> {
+    /// When the latest lease began. A topology that is read afterwards covers it.
+    pub fn lease(&self) -> Option<Instant> {
         *self.changes.borrow()
     }
 
     /// Waits until discovery has heard all that has arrived so far.
     pub async fn catch_up(&mut self) {
         self.changes.mark_unchanged();
-        self.signal(Signal::Unsure);
+        self.signal(Signal::LeaseWanted);
         self.changed().await;
     }
 
@@ -93,7 +93,7 @@ impl Feed {
     pub fn signal(&self, signal: Signal) {
         match signal {
             Signal::Suspect => self.shared.suspect.notify_one(),
-            Signal::Unsure => self.shared.unsure.notify_one(),
+            Signal::LeaseWanted => self.shared.lease_wanted.notify_one(),
             // Once discovery is gone nobody wants the account.
             Signal::Resumed(pause) => drop(self.pauses.send(pause)),
         }
@@ -110,7 +110,7 @@ impl Publisher {
     }
 
     /// Tells the workers that no promotion had been announced by this time.
-    pub fn vouch(&self, time: Instant) {
+    pub fn renew_lease(&self, time: Instant) {
         self.changes.send_replace(Some(time));
     }
 
@@ -119,7 +119,7 @@ impl Publisher {
         tokio::select! {
             Some(pause) = self.pauses.recv() => Signal::Resumed(pause),
             () = self.shared.suspect.notified() => Signal::Suspect,
-            () = self.shared.unsure.notified() => Signal::Unsure,
+            () = self.shared.lease_wanted.notified() => Signal::LeaseWanted,
         }
     }
 }

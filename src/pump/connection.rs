@@ -1,0 +1,122 @@
+//! One socket, and what the pump must remember because the socket will not tell it again.
+
+use std::io;
+use std::task::Poll;
+
+use bytes::BufMut;
+
+/// A connection that never waits. After it answers `Pending` it wakes its token, once it is ready.
+pub trait Socket {
+    /// False only if a read would answer `Pending`, and with the same effect.
+    fn may_read(&mut self) -> bool;
+
+    /// Zero bytes mean that the peer sends no more.
+    fn poll_read(&mut self, to: impl BufMut) -> Poll<io::Result<usize>>;
+
+    fn poll_write(&mut self, bytes: &[u8]) -> Poll<io::Result<usize>>;
+
+    /// Passes on what the socket has taken and still buffers, as TLS does.
+    fn poll_flush(&mut self) -> Poll<io::Result<()>>;
+
+    /// Shuts the sending side.
+    fn poll_shutdown(&mut self) -> Poll<io::Result<()>>;
+}
+
+pub(super) struct Connection<S> {
+    socket: S,
+    /// It was left unread on the relay's order, so nothing will wake it.
+    paused: bool,
+    sending: Sending,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sending {
+    Open,
+    /// A write, a flush or the shutdown is waiting for room.
+    Blocked,
+    Shut,
+}
+
+impl<S: Socket> Connection<S> {
+    pub fn new(socket: S) -> Self {
+        Self {
+            socket,
+            paused: false,
+            sending: Sending::Open,
+        }
+    }
+
+    pub fn socket(&self) -> &S {
+        &self.socket
+    }
+
+    pub fn into_socket(self) -> S {
+        self.socket
+    }
+
+    #[inline]
+    pub fn may_read(&mut self) -> bool {
+        self.socket.may_read()
+    }
+
+    /// Returns how many bytes came.
+    #[inline]
+    pub fn read(&mut self, to: impl BufMut) -> (usize, Poll<io::Result<()>>) {
+        self.paused = false;
+        match self.socket.poll_read(to) {
+            Poll::Ready(Ok(length)) => (length, Poll::Ready(Ok(()))),
+            other => (0, other.map_ok(drop)),
+        }
+    }
+
+    pub fn pause(&mut self) {
+        self.paused = true;
+    }
+
+    /// Returns whether it was paused, and so must be read without a wake-up.
+    #[inline]
+    pub fn resume(&mut self) -> bool {
+        std::mem::take(&mut self.paused)
+    }
+
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        self.sending == Sending::Blocked
+    }
+
+    pub fn is_shut(&self) -> bool {
+        self.sending == Sending::Shut
+    }
+
+    /// Returns how much the socket took, which is less than all only if it is full or has failed.
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) -> (usize, io::Result<()>) {
+        let mut written = 0;
+        let outcome = loop {
+            if written == bytes.len() {
+                break self.socket.poll_flush();
+            }
+            match self.socket.poll_write(&bytes[written..]) {
+                Poll::Ready(Ok(0)) => break Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                Poll::Ready(Ok(length)) => written += length,
+                other => break other.map_ok(drop),
+            }
+        };
+        let (sending, outcome) = match outcome {
+            Poll::Ready(outcome) => (Sending::Open, outcome),
+            Poll::Pending => (Sending::Blocked, Ok(())),
+        };
+        self.sending = sending;
+        (written, outcome)
+    }
+
+    /// Shuts the sending side. A failure shows in the next read.
+    pub fn shut(&mut self) {
+        let done = self.is_shut() || self.socket.poll_shutdown().is_ready();
+        self.sending = if done {
+            Sending::Shut
+        } else {
+            Sending::Blocked
+        };
+    }
+}
