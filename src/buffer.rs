@@ -4,11 +4,13 @@ use std::ops::{Deref, Range};
 
 /// The capacity of a buffer that a socket is read into.
 pub const LARGE: usize = 64 * 1024;
+/// The most that one read takes, so that what it brings is still in cache when it is written.
+pub const READ: usize = 4 * LARGE;
 const SMALL: usize = 512;
 const CACHE_LINE: usize = 64;
 /// A larger buffer is freed, not pooled.
 const LARGEST: usize = 8 << 20;
-/// The capacity that one shelf of the pool keeps.
+/// The most capacity that one shelf of the pool keeps.
 const SHELF: usize = 64 << 20;
 
 /// A contiguous queue of bytes. Taking from the front is free.
@@ -18,11 +20,13 @@ pub struct Buffer {
     head: usize,
 }
 
-/// Spare buffers. What goes unused between two calls of [`Pool::trim`] is freed.
-#[derive(Debug, Default)]
-pub struct Pool {
+/// Spare buffers. What goes unused between two calls of [`BufferPool::trim`] is freed.
+#[derive(Debug)]
+pub struct BufferPool {
     small: Shelf,
     large: Shelf,
+    /// For each shelf.
+    limit: usize,
 }
 
 #[derive(Debug, Default)]
@@ -44,7 +48,7 @@ impl Deref for Buffer {
 
 impl Buffer {
     #[inline]
-    pub fn append(&mut self, bytes: &[u8], pool: &mut Pool) {
+    pub fn append(&mut self, bytes: &[u8], pool: &mut BufferPool) {
         if self.bytes.capacity() - self.bytes.len() < bytes.len() {
             self.make_room(bytes.len(), pool);
         }
@@ -53,7 +57,7 @@ impl Buffer {
 
     /// Moves the first `length` bytes of `from` here, without copying them where it can.
     #[inline]
-    pub fn take_from(&mut self, from: &mut Self, length: usize, pool: &mut Pool) {
+    pub fn take_from(&mut self, from: &mut Self, length: usize, pool: &mut BufferPool) {
         if length >= LARGE && self.is_empty() && from.len() - length < length / 4 {
             std::mem::swap(self, from);
             from.append(&self[length..], pool);
@@ -66,7 +70,7 @@ impl Buffer {
 
     /// The vector to read into, with room for about `wanted` more bytes.
     #[inline]
-    pub fn room(&mut self, wanted: usize, pool: &mut Pool) -> &mut Vec<u8> {
+    pub fn room(&mut self, wanted: usize, pool: &mut BufferPool) -> &mut Vec<u8> {
         if self.bytes.capacity() - self.bytes.len() < wanted {
             self.make_room(wanted, pool);
         }
@@ -81,6 +85,7 @@ impl Buffer {
 
     #[inline]
     pub fn consume(&mut self, length: usize) {
+        assert!(length <= self.len());
         self.head += length;
         if self.head == self.bytes.len() {
             self.clear();
@@ -102,9 +107,21 @@ impl Buffer {
         self.bytes.splice(range, bytes.iter().copied());
     }
 
+    /// What it counts as towards a limit: its bytes, but at least half of the memory that it holds.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        self.len().max(self.bytes.capacity() / 2)
+    }
+
+    /// Drops the bytes, and gives the memory back to the pool.
+    pub fn discard(&mut self, pool: &mut BufferPool) {
+        self.clear();
+        self.release(pool);
+    }
+
     /// Gives an empty buffer's memory back to the pool.
     #[inline]
-    pub fn release(&mut self, pool: &mut Pool) {
+    pub fn release(&mut self, pool: &mut BufferPool) {
         if self.bytes.capacity() > 0 && self.is_empty() {
             pool.put(std::mem::take(self).bytes);
         }
@@ -112,19 +129,19 @@ impl Buffer {
 
     /// Like [`Buffer::release`], and keeps a few bytes from pinning a large buffer.
     #[inline]
-    pub fn shrink(&mut self, pool: &mut Pool) {
+    pub fn shrink(&mut self, pool: &mut BufferPool) {
         if self.bytes.capacity() >= LARGE && self.len() < self.bytes.capacity() / 16 {
             self.move_to(pool.take(false), pool);
         }
         self.release(pool);
     }
 
-    fn move_to(&mut self, mut bytes: Vec<u8>, pool: &mut Pool) {
+    fn move_to(&mut self, mut bytes: Vec<u8>, pool: &mut BufferPool) {
         bytes.extend_from_slice(self);
         pool.put(std::mem::replace(self, Self { bytes, head: 0 }).bytes);
     }
 
-    fn make_room(&mut self, wanted: usize, pool: &mut Pool) {
+    fn make_room(&mut self, wanted: usize, pool: &mut BufferPool) {
         let needed = self.len() + wanted;
         let large = needed >= LARGE / 4;
         if self.bytes.capacity() == 0 || (large && self.bytes.capacity() < LARGE) {
@@ -137,7 +154,31 @@ impl Buffer {
     }
 }
 
-impl Pool {
+impl Default for BufferPool {
+    fn default() -> Self {
+        Self {
+            small: Shelf::default(),
+            large: Shelf::default(),
+            limit: SHELF,
+        }
+    }
+}
+
+impl BufferPool {
+    /// Keeps at most about this much capacity on each shelf from now on.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit.clamp(4 * LARGE, SHELF);
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.small.capacity + self.large.capacity
+    }
+
+    pub fn clear(&mut self) {
+        self.small = Shelf::default();
+        self.large = Shelf::default();
+    }
+
     pub fn trim(&mut self) {
         for shelf in [&mut self.small, &mut self.large] {
             shelf.spare.drain(..shelf.unused);
@@ -169,7 +210,7 @@ impl Pool {
             LARGE..=LARGEST => &mut self.large,
             _ => return,
         };
-        if shelf.capacity + bytes.capacity() <= SHELF {
+        if shelf.capacity + bytes.capacity() <= self.limit {
             bytes.clear();
             shelf.capacity += bytes.capacity();
             shelf.spare.push(bytes);
@@ -184,7 +225,7 @@ mod tests {
     #[test]
     fn two_buffers_behave_as_one_queue() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut pool, mut model) = (Pool::default(), Vec::new());
+        let (mut pool, mut model) = (BufferPool::default(), Vec::new());
         let (mut first, mut second) = (Buffer::default(), Buffer::default());
         for round in 0..400 {
             let bytes = vec![round as u8; 1 << random.usize(..19)];
@@ -202,7 +243,7 @@ mod tests {
 
     #[test]
     fn frames_that_arrive_in_parts_do_not_fill_the_pool() {
-        let (mut pool, mut buffer) = (Pool::default(), Buffer::default());
+        let (mut pool, mut buffer) = (BufferPool::default(), Buffer::default());
         for _ in 0..100 {
             for part in [1000, 20_000] {
                 buffer.room(LARGE, &mut pool).extend(vec![0; part]);
@@ -217,7 +258,7 @@ mod tests {
     #[test]
     fn a_read_starts_on_a_cache_line() {
         let mut buffer = Buffer::default();
-        buffer.room(4 * LARGE, &mut Pool::default()).extend(b"read");
+        buffer.room(4 * LARGE, &mut BufferPool::default()).extend(b"read");
         assert_eq!(
             (&*buffer, buffer.as_ptr().addr() % CACHE_LINE),
             (&b"read"[..], 0)
@@ -226,7 +267,7 @@ mod tests {
 
     #[test]
     fn unused_buffers_are_freed_by_the_second_trim() {
-        let mut pool = Pool::default();
+        let mut pool = BufferPool::default();
         pool.put(Vec::with_capacity(LARGE));
         pool.trim();
         assert_eq!(pool.large.capacity, LARGE);

@@ -3,6 +3,7 @@
 mod index;
 mod table;
 
+use bitflags::bitflags;
 use index::{INDEX, Row};
 
 /// A row of the command table: a command, a subcommand that differs from its parent, or the row
@@ -75,6 +76,25 @@ pub enum Class {
     Unknown,
 }
 
+bitflags! {
+    /// What sets a command apart from others of its class.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Traits: u8 {
+        /// A write whose reply can be as large as stored data.
+        const RETURNS_DATA = 1;
+        /// The same, if it has the GET option.
+        const MAY_RETURN_DATA = 1 << 1;
+        /// It runs a function, whose body the proxy has not seen.
+        const CALLS_FUNCTION = 1 << 2;
+        /// Its success closes the connection.
+        const STOPS_SERVER = 1 << 3;
+        /// A WAIT that also counts the local append-only file.
+        const WAITS_FOR_AOF = 1 << 4;
+        /// A CLIENT CACHING before it still applies to the command after it.
+        const KEEPS_CACHING = 1 << 5;
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channels {
     Plain,
@@ -121,6 +141,11 @@ impl Command {
         self.row().class
     }
 
+    /// A subcommand has the traits of its parent.
+    pub fn has(self, traits: Traits) -> bool {
+        self.family().row().traits.intersects(traits)
+    }
+
     #[inline]
     pub fn index(self) -> usize {
         usize::from(self.0)
@@ -162,6 +187,35 @@ impl Class {
         )
     }
 
+    /// Whether later requests would run in the wrong state if this one were dropped.
+    pub fn changes_session(self) -> bool {
+        use Class::*;
+        match self {
+            Auth | Hello | Select | Reset | Setting | Tracking => true,
+            Caching | Reply | Multi | Watch | Unwatch | Subscribe(_) | Unsubscribe(_) | Monitor => true,
+            Read | Write | Publish | Script { .. } | ScriptLoad | ScriptFlush | Scan { .. } | Admin
+            | Remedy | Pop { .. } | StreamRead { .. } | Wait | Exec | Discard | Quit | SetInfo
+            | Describe | Kill | Unblock | Tunnel | Fragile | Http | Unknown => false,
+        }
+    }
+
+    /// Whether, inside MULTI, it is queued rather than run.
+    pub fn is_queued(self) -> bool {
+        use Class::{Discard, Exec, Http, Multi, Quit, Reset, Watch};
+        !matches!(self, Exec | Discard | Multi | Watch | Reset | Quit | Http)
+    }
+
+    /// Whether it ends trouble on the server, and so must not wait behind that trouble.
+    #[inline]
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Remedy | Self::Kill | Self::Unblock)
+    }
+
+    /// Whether it runs code that can answer with any error, also after it has written.
+    pub fn is_opaque(self) -> bool {
+        matches!(self, Self::Script { .. } | Self::Unknown)
+    }
+
     /// Whether sending it twice, or to a master that is about to be replaced, could do harm.
     #[inline]
     pub fn writes(self) -> bool {
@@ -196,6 +250,13 @@ mod tests {
             assert_eq!(found.name(), command.name());
             assert_eq!(found, command, "{name} is listed twice");
         }
+    }
+
+    #[test]
+    fn traits_belong_to_a_command_and_its_subcommands() {
+        assert!(Command::plain(b"LPOP").has(Traits::RETURNS_DATA));
+        assert!(!Command::plain(b"LPUSH").has(Traits::all()));
+        assert!(Command::find(b"client", || Some(b"id")).has(Traits::KEEPS_CACHING));
     }
 
     #[test]

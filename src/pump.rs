@@ -10,20 +10,20 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
-use std::collections::HashMap;
+use slotmap::SecondaryMap;
 
 use self::connection::Connection;
 pub use self::connection::Socket;
 use crate::address::Address;
 use crate::descriptors::Descriptor;
-use crate::relay::{ClientId as ClientKey, ClientOrder, Event, LinkId, LinkOrder, Relay};
+use crate::relay::{ClientKey, ClientOrder, Event, LinkKey, LinkOrder, Relay};
 use crate::stats::CloseReason;
 use crate::topology::Topology;
 
-type LinkKey = LinkId;
-
 /// After this much, a socket waits for the next turn, so that others are served and written to.
 const READ_BUDGET: usize = 192 * 1024;
+/// What has been read is passed on when there is this much, so that many ready sockets take little memory.
+const PASS_ON_AFTER: usize = 4 << 20;
 /// Carrying out orders can lead to more. After this many rounds the sockets are looked at first.
 const MOST_ROUNDS: usize = 16;
 
@@ -52,7 +52,7 @@ pub trait Transport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Token {
     Client(ClientKey),
-    Link(LinkKey, u64),
+    Link(LinkKey),
 }
 
 /// A client that has just connected.
@@ -66,11 +66,13 @@ pub struct Arrival {
 
 pub struct Pump<T: Transport> {
     relay: Relay,
-    clients: HashMap<ClientKey, Connection<T::Socket>>,
-    links: HashMap<LinkKey, Connection<T::Socket>>,
+    clients: SecondaryMap<ClientKey, Connection<T::Socket>>,
+    links: SecondaryMap<LinkKey, Connection<T::Socket>>,
     /// Sockets to serve in the next turn, though they will not wake.
     unfinished: Vec<Token>,
+    /// In this turn, and of those before orders were last carried out.
     bytes_read: usize,
+    bytes_passed: usize,
     /// The link whose output was left to gather in this turn.
     gathering: Option<LinkKey>,
 }
@@ -79,10 +81,11 @@ impl<T: Transport> Pump<T> {
     pub fn new(relay: Relay) -> Self {
         Self {
             relay,
-            clients: Default::default(),
-            links: Default::default(),
+            clients: SecondaryMap::new(),
+            links: SecondaryMap::new(),
             unfinished: Vec::new(),
             bytes_read: 0,
+            bytes_passed: 0,
             gathering: None,
         }
     }
@@ -110,7 +113,7 @@ impl<T: Transport> Pump<T> {
         arrival: Arrival,
         open: impl FnOnce(Token) -> T::Socket,
     ) {
-        let key = self.synced_relay(io).accept(arrival.local);
+        let key = self.synced_relay(io).handle_accept(arrival.local, arrival.descriptor);
         let connection = Connection::new(open(Token::Client(key)));
         self.clients.insert(key, connection);
         self.serve_client(io, key);
@@ -120,12 +123,12 @@ impl<T: Transport> Pump<T> {
 
     /// Reports the end of a dial: `None` if it failed. A turn must follow.
     pub fn handle_dialled(&mut self, io: &mut T, link: Token, socket: Option<T::Socket>) {
-        let Token::Link(key, ticket) = link else {
+        let Token::Link(key) = link else {
             return;
         };
         let wanted = self
             .synced_relay(io)
-            .link_dialled(key, ticket, socket.is_some());
+            .handle_dialled(key, socket.is_some());
         if let Some(socket) = socket.filter(|_| wanted) {
             self.links.insert(key, Connection::new(socket));
             self.serve_link(io, key);
@@ -149,6 +152,7 @@ impl<T: Transport> Pump<T> {
             self.serve(io, token);
         }
         self.carry_out_orders(io);
+        self.bytes_passed = 0;
         std::mem::take(&mut self.bytes_read)
     }
 
@@ -158,22 +162,30 @@ impl<T: Transport> Pump<T> {
 
     /// The socket of the link whose requests wait for the batch that is in flight.
     pub fn gathering_link(&self) -> Option<&T::Socket> {
-        Some(self.links.get(&self.gathering?)?.socket())
+        Some(self.links.get(self.gathering?)?.socket())
     }
 
     #[inline]
     fn serve(&mut self, io: &mut T, token: Token) {
         match token {
             Token::Client(key) => self.serve_client(io, key),
-            Token::Link(key, _) => self.serve_link(io, key),
+            Token::Link(key) => self.serve_link(io, key),
+        }
+        if self.bytes_read - self.bytes_passed >= PASS_ON_AFTER {
+            self.carry_out_orders(io);
         }
     }
 
     fn carry_out_orders(&mut self, io: &mut T) {
+        self.bytes_passed = self.bytes_read;
         for _ in 0..MOST_ROUNDS {
             self.relay.advance();
             while let Some(key) = self.relay.poll_link() {
                 self.flush_link(io, key);
+            }
+            // After the links that are closed, whose descriptors these may take.
+            while let Some((key, address)) = self.relay.poll_dial() {
+                io.dial(Token::Link(key), &address);
             }
             while let Some(key) = self.relay.poll_client() {
                 self.flush_client(io, key);
@@ -200,13 +212,14 @@ impl<T: Transport> Pump<T> {
 
     #[inline]
     fn serve_client(&mut self, io: &mut T, key: ClientKey) {
-        let Some(connection) = self.clients.get_mut(&key) else {
+        let Some(connection) = self.clients.get_mut(key) else {
             return;
         };
         let mut total = 0;
         while connection.may_read() {
             if self.relay.client_order(key) != ClientOrder::Read {
                 connection.pause();
+                self.relay.handle_client_paused(key);
                 break;
             }
             if total >= READ_BUDGET {
@@ -214,13 +227,13 @@ impl<T: Transport> Pump<T> {
                 break;
             }
             let (length, outcome) = connection.read(self.relay.client_input(key));
-            self.relay.client_read(key, length);
+            self.relay.handle_client_read(key, length);
             total += length;
             match outcome {
                 Poll::Pending => break,
-                Poll::Ready(Ok(())) if length == 0 => self.relay.client_ended(key),
+                Poll::Ready(Ok(())) if length == 0 => self.relay.handle_client_eof(key),
                 Poll::Ready(Ok(())) => {}
-                Poll::Ready(Err(_)) => self.relay.client_failed(key),
+                Poll::Ready(Err(_)) => self.relay.handle_client_error(key),
             }
         }
         self.bytes_read += total;
@@ -231,23 +244,20 @@ impl<T: Transport> Pump<T> {
 
     #[inline]
     fn flush_client(&mut self, io: &mut T, key: ClientKey) {
-        let Some(connection) = self.clients.get_mut(&key) else {
+        let Some(connection) = self.clients.get_mut(key) else {
             return;
         };
-        let output = self.relay.client_output(key);
-        if !output.is_empty() || connection.is_blocked() {
-            let (written, outcome) = connection.write(output);
-            self.relay.client_wrote(key, written);
-            if outcome.is_err() {
-                self.relay.client_failed(key);
-            }
+        let (written, outcome) = connection.write(self.relay.client_output(key));
+        self.relay.handle_client_wrote(key, written, connection.is_blocked());
+        if outcome.is_err() {
+            self.relay.handle_client_error(key);
         }
         match self.relay.client_order(key) {
             ClientOrder::Read if connection.resume() => self.unfinished.push(Token::Client(key)),
             ClientOrder::Read | ClientOrder::Pause => {}
             ClientOrder::Close(reason) => {
-                self.relay.client_gone(key);
-                if let Some(connection) = self.clients.remove(&key) {
+                self.relay.handle_client_gone(key);
+                if let Some(connection) = self.clients.remove(key) {
                     io.close_client(connection.into_socket(), reason);
                 }
             }
@@ -257,51 +267,50 @@ impl<T: Transport> Pump<T> {
     #[inline]
     fn serve_link(&mut self, io: &mut T, key: LinkKey) {
         self.read_link(io, key);
-        if self.links.get(&key).is_some_and(Connection::is_blocked) {
+        if self.links.get(key).is_some_and(Connection::is_blocked) {
             self.flush_link(io, key);
         }
     }
 
     fn flush_link(&mut self, io: &mut T, key: LinkKey) {
-        if self.links.contains_key(&key) && !self.relay.link_output(key).is_empty() {
+        if self.links.contains_key(key) && !self.relay.link_output(key).is_empty() {
             // A hold may have begun since these requests were queued.
             self.follow_topology(io);
         }
-        if let Some(connection) = self.links.get_mut(&key).filter(|link| !link.is_shut()) {
+        if let Some(connection) = self.links.get_mut(key).filter(|link| !link.is_shut()) {
             let output = self.relay.link_output(key);
             if !output.is_empty() || connection.is_blocked() {
                 let (written, outcome) = connection.write(output);
-                self.relay.link_wrote(key, written);
+                self.relay.handle_link_wrote(key, written);
                 if outcome.is_err() {
                     // The server may have said why before it closed.
                     self.read_link(io, key);
-                    self.relay.link_failed(key);
+                    self.relay.handle_link_error(key);
                 }
             }
             self.gathering = self.relay.link_gathers(key).then_some(key);
         }
-        match (self.relay.link_order(key), self.links.get_mut(&key)) {
-            (LinkOrder::Dial { address, ticket }, _) => io.dial(Token::Link(key, ticket), &address),
-            (LinkOrder::Serve { read, hang_up }, Some(connection)) => {
-                if hang_up {
+        match (self.relay.link_order(key), self.links.get_mut(key)) {
+            (LinkOrder::Serve { read, shut }, Some(connection)) => {
+                if shut {
                     connection.shut();
                 }
                 if read && connection.resume() {
-                    self.unfinished.push(Token::Link(key, 0));
+                    self.unfinished.push(Token::Link(key));
                 }
             }
             (LinkOrder::Close, _) => {
-                self.links.remove(&key);
-                self.relay.link_gone(key);
+                self.links.remove(key);
+                self.relay.handle_link_gone(key);
             }
-            (LinkOrder::Dialling | LinkOrder::Serve { .. }, _) => {}
+            (LinkOrder::Serve { .. }, None) => {}
         }
     }
 
     #[inline]
     fn read_link(&mut self, io: &mut T, key: LinkKey) {
         let mut total = 0;
-        while let Some(connection) = self.links.get_mut(&key)
+        while let Some(connection) = self.links.get_mut(key)
             && connection.may_read()
         {
             if !matches!(
@@ -311,18 +320,18 @@ impl<T: Transport> Pump<T> {
                 return connection.pause();
             }
             if total >= READ_BUDGET {
-                return self.unfinished.push(Token::Link(key, 0));
+                return self.unfinished.push(Token::Link(key));
             }
             let (length, outcome) = connection.read(self.relay.link_input(key));
             io.note_link_read(connection.socket());
             // The thread may have stood still, and no reply may seem older than it is.
-            self.synced_relay(io).link_read(key, length);
+            self.synced_relay(io).handle_link_read(key, length);
             total += length;
             self.bytes_read += length;
             match outcome {
                 Poll::Pending => return,
                 Poll::Ready(Ok(())) if length > 0 => {}
-                Poll::Ready(_) => return self.relay.link_failed(key),
+                Poll::Ready(_) => return self.relay.handle_link_error(key),
             }
         }
     }

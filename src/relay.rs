@@ -1,116 +1,91 @@
 //! One worker's decisions for one listener: bytes and events in, bytes and orders out.
 //!
-//! The relay touches no socket and reads no clock, so a simulation can drive it. Each turn its
-//! driver:
+//! The relay touches no socket and reads no clock. [`crate::pump`] tells it what happened
+//! (`handle_*`), calls [`Relay::advance`], and carries out what it then finds (`poll_*`).
 //!
-//! 1. calls [`Relay::set_now`], and [`Relay::set_topology`] and [`Relay::vouch`] on news;
-//! 2. reports what the sockets did (`accept`, `client_*`, `link_*`);
-//! 3. calls [`Relay::advance`], then serves [`Relay::poll_link`], [`Relay::poll_client`] and
-//!    [`Relay::poll_event`], and repeats this while [`Relay::has_work`];
-//! 4. sleeps until a socket is ready or [`Relay::alarm`].
-//!
-//! Invariants:
-//!
-//! - A request is in exactly one place: its client's inbox (never sent), or a link's log. A *solo*
-//!   request, which changes the session or blocks, is the exception: it runs with nothing before or
-//!   behind it, and stays in the inbox until it is answered.
-//! - All of a client's outstanding requests are on one link, so its replies arrive in order.
-//! - An id is not reused until the driver has said that its socket is gone.
+//! The state is owned by parts, which have private fields and never see the relay. Only this file
+//! and those in `flow` act on several parts at once. A part that ends something marks it and
+//! queues a teardown, which is run before the next request or reply is looked at.
 
+mod backpressure;
+mod budget;
 mod client;
-mod conclude;
-mod cursor;
-mod deliver;
-mod directory;
-mod dispatch;
-mod door;
-mod entry;
-mod fate;
-mod greet;
-mod guard;
-mod hold;
-mod identify;
-mod ids;
-mod job;
-mod keep;
-mod leave;
-mod link;
-mod pace;
-mod ports;
-mod profiles;
-mod receive;
-mod refusal;
-mod replicas;
-mod route;
-mod scripts;
+mod context;
+mod errors;
+mod feature;
+#[cfg(test)]
+mod fixture;
+mod flow {
+    mod control;
+    mod link;
+    mod reply;
+    mod request;
+    mod teardown;
+}
+mod handshake;
+mod invariants;
+mod key;
+mod link_health;
+mod login;
+mod plan;
+mod pool;
+mod routing;
+mod safety;
+mod schedule;
 mod shared;
-mod solo;
-mod sweep;
-mod switch;
-mod trust;
-mod upkeep;
-mod wait;
+mod shutdown;
+mod sweeps;
+mod upstream;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use slab::Slab;
+use bytes::buf::Limit;
 
-use self::client::Client;
-use self::link::Link;
-pub use self::ports::{ClientOrder, LinkOrder};
-pub use self::shared::{ProcessMemory, Shared};
+pub use self::budget::ProcessMemory;
+use self::budget::{Budget, Charge};
+use self::client::{Client, Clients, Life};
+use self::context::Context;
+use self::feature::{Admission, ClientIds, Cursors, ScriptLoader, Scripts, read_only};
+pub use self::key::{ClientKey, LinkKey};
+use self::plan::Planner;
+use self::pool::{Loss, Phase, Pool};
+use self::safety::Safety;
+use self::schedule::Stall;
+pub use self::shared::Shared;
+use self::shutdown::Shutdown;
+use self::sweeps::Sweeps;
+use self::upstream::{Handover, ReplyLimit, Upstream};
 use crate::address::Address;
-use crate::buffer::Pool;
-use crate::command::Command;
+use crate::descriptors::Descriptor;
 use crate::policy::Policy;
-use crate::stats::Stats;
-use crate::topology::{Cost, Signal, Topology};
-
-pub type ClientId = usize;
-pub type LinkId = usize;
+use crate::stats::{CloseReason, Stats};
+use crate::topology::{Signal, Topology};
 
 pub struct Relay {
-    now: Instant,
+    cx: Context,
     policy: Policy,
-    topology: Arc<Topology>,
-    common: Arc<Shared>,
-    random: fastrand::Rng,
+    shared: Arc<Shared>,
+    clients: Clients,
     pool: Pool,
-    clients: Slab<Client>,
-    links: Slab<Link>,
-    /// Numbers clients and links in the order of their arrival.
-    serial: u64,
-    profiles: profiles::Profiles,
-    door: door::Door,
-    outage: hold::Outage,
-    guard: guard::Guarding,
-    generation: switch::Generation,
-    trust: trust::Trust,
-    scripts: scripts::Loading,
-    sweeps: sweep::Sweeps,
-    /// Replicas that could not be reached, and since when.
-    shunned: Vec<(Address, Instant)>,
-    /// The clients that have been told an id.
-    by_id: HashMap<i64, ClientId>,
-    /// The clients whose invalidations go to another.
-    redirecting: BTreeSet<ClientId>,
-    /// Clients that wait for a link or a master, in the order in which they began to.
-    waiting: Vec<ClientId>,
-    /// Clients that may be able to go on.
-    woken: VecDeque<ClientId>,
-    dirty_clients: VecDeque<ClientId>,
-    dirty_links: VecDeque<LinkId>,
-    events: VecDeque<Event>,
-    /// The commands before the last, of the last transaction that was planned.
-    bundled: Vec<Command>,
+    planner: Planner,
+    upstream: Upstream,
+    handover: Handover,
+    reply_limit: ReplyLimit,
+    safety: Safety,
+    budget: Budget,
+    admission: Admission,
+    ids: ClientIds,
+    cursors: Cursors,
+    scripts: Scripts,
+    loader: ScriptLoader,
+    shutdown: Shutdown,
+    sweeps: Sweeps,
+    /// When to time a request next.
     next_sample: Instant,
-    draining: Option<Instant>,
-    stats: Stats,
 }
 
-/// What the driver must pass on.
+/// What the pump's transport must pass on.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     Signal(Signal),
@@ -122,175 +97,330 @@ pub enum Event {
     WaitRefused,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientOrder {
+    Read,
+    /// Leave its requests in the socket, until it is polled again.
+    Pause,
+    /// Drop the socket and call [`Relay::handle_client_gone`].
+    Close(CloseReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LinkOrder {
+    /// Write its output. With `shut`, shut the sending side after that.
+    Serve { read: bool, shut: bool },
+    /// Drop the socket and call [`Relay::handle_link_gone`].
+    Close,
+}
+
 impl Relay {
-    pub fn new(
-        policy: Policy,
-        topology: Arc<Topology>,
-        common: Arc<Shared>,
-        seed: u64,
-        now: Instant,
-    ) -> Self {
-        let armed = topology.guard.is_some() && !policy.read_only;
-        Self {
-            now,
-            policy,
-            topology,
-            common,
-            random: fastrand::Rng::with_seed(seed),
-            pool: Pool::default(),
-            clients: Slab::new(),
-            links: Slab::new(),
-            serial: 0,
-            profiles: profiles::Profiles::new(),
-            door: door::Door::default(),
-            outage: hold::Outage::default(),
-            guard: guard::Guarding::new(armed.then_some(now)),
-            generation: switch::Generation::default(),
-            trust: trust::Trust::new(now),
-            scripts: scripts::Loading::default(),
-            sweeps: sweep::Sweeps::new(now),
-            shunned: Vec::new(),
-            by_id: HashMap::new(),
-            redirecting: BTreeSet::new(),
-            waiting: Vec::new(),
-            woken: VecDeque::new(),
-            dirty_clients: VecDeque::new(),
-            dirty_links: VecDeque::new(),
-            events: VecDeque::new(),
-            bundled: Vec::new(),
+    pub fn new(policy: Policy, topology: Arc<Topology>, shared: Arc<Shared>, seed: u64, now: Instant) -> Self {
+        let mut cx = Context::new(seed, now);
+        let upstream = Upstream::new(topology, policy.read_only, now);
+        let mut relay = Self {
+            clients: Clients::with_key(),
+            pool: Pool::new(Arc::clone(shared.descriptors())),
+            planner: Planner::default(),
+            handover: Handover::default(),
+            reply_limit: ReplyLimit::new(),
+            safety: Safety::new(policy.read_only, now),
+            budget: Budget::new(Arc::clone(&shared), &policy.limits, &mut cx),
+            admission: Admission::default(),
+            ids: ClientIds::new(Arc::clone(&shared)),
+            cursors: Cursors::new(Arc::clone(&shared), policy.read_only, upstream.generation()),
+            scripts: Scripts::new(Arc::clone(&shared)),
+            loader: ScriptLoader::new(Arc::clone(&shared)),
+            shutdown: Shutdown::default(),
+            sweeps: Sweeps::new(now),
             next_sample: now,
-            draining: None,
-            stats: Stats::default(),
-        }
+            upstream,
+            cx,
+            policy,
+            shared,
+        };
+        relay.follow_guard();
+        relay
     }
 
-    /// Must follow every read from a link, so that no reply seems older than it is.
-    #[inline]
-    pub fn set_now(&mut self, now: Instant) {
-        self.now = now;
-    }
-
+    /// A listener stays read-only, or not, for life.
     pub fn set_policy(&mut self, policy: Policy) {
+        self.budget.set_limits(&policy.limits, &mut self.cx);
         self.policy = policy;
     }
 
     pub fn topology(&self) -> &Arc<Topology> {
-        &self.topology
+        self.upstream.topology()
     }
 
-    /// Does what is due, and sends what can be sent.
-    pub fn advance(&mut self) {
-        if self.now >= self.alarm() {
-            self.sweep();
-        }
-        while let Some(id) = self.woken.pop_front() {
-            if let Some(client) = self.clients.get_mut(id) {
-                client.woken = false;
-                self.dispatch(id);
-            }
-        }
-        self.report_resumed();
-    }
-
+    /// When the next turn is due if nothing else happens.
     #[inline]
-    pub fn has_work(&self) -> bool {
-        !(self.woken.is_empty()
-            && self.dirty_clients.is_empty()
-            && self.dirty_links.is_empty()
-            && self.events.is_empty())
-    }
-
-    #[inline]
-    pub fn poll_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+    pub fn alarm(&self) -> Instant {
+        let others = [self.cx.schedule.waiters().alarm(), self.upstream.outage().redial_at()];
+        others.into_iter().flatten().fold(self.sweeps.due(), Instant::min)
     }
 
     /// Answers what has been received, and closes each client once it is idle.
     pub fn drain(&mut self) {
-        self.draining = Some(self.now);
-        self.wake_where(|_| true);
+        self.shutdown.drain(self.cx.now);
+        self.clients.keys().for_each(|key| self.cx.schedule.wake(key));
     }
-
-    /// Panics if the relay's state contradicts itself.
-    pub fn check_invariants(&self) {}
 
     /// Connected clients.
     pub fn client_count(&self) -> usize {
-        self.stats.gauges.clients
+        self.cx.stats.gauges.clients
+    }
+
+    /// This worker's share of the room for more clients.
+    pub fn vacancies(&self) -> usize {
+        self.policy.limits.clients.saturating_sub(self.shared.clients()) / self.shared.workers()
+    }
+
+    /// Counts a connection that ended before it became a client.
+    pub fn handle_turned_away(&mut self, reason: CloseReason) {
+        self.cx.stats.accepted += 1;
+        self.cx.stats.closed[reason as usize] += 1;
+        self.sweeps.note_activity();
     }
 
     /// The counts, each time they are due to be flushed.
     pub fn poll_stats(&mut self) -> Option<&mut Stats> {
-        std::mem::take(&mut self.sweeps.stats_due).then_some(&mut self.stats)
+        self.sweeps.take_stats_due().then_some(&mut self.cx.stats)
     }
 
-    fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
+    /// Panics if the relay's state contradicts itself. It takes time in proportion to that state.
+    pub fn check_invariants(&self) {
+        invariants::check(self);
     }
 
-    fn has_passed(&self, since: Instant, span: Duration) -> bool {
-        self.now.saturating_duration_since(since) >= span
-    }
-
-    fn count(&mut self, cost: Cost) {
-        self.stats.cost += cost;
-        self.outage.cost += cost;
-    }
-
-    fn emit(&mut self, event: Event) {
-        if self.events.back() != Some(&event) {
-            self.events.push_back(event);
-        }
+    /// Must follow every read from a link, so that no reply seems older than it is.
+    #[inline]
+    pub(crate) fn set_now(&mut self, now: Instant) {
+        self.cx.now = now;
     }
 
     #[inline]
-    fn wake(&mut self, id: ClientId) {
-        if !std::mem::replace(&mut self.clients[id].woken, true) {
-            self.woken.push_back(id);
+    pub(crate) fn has_work(&self) -> bool {
+        self.cx.schedule.has_work() || self.pool.has_dials()
+    }
+
+    #[inline]
+    pub(crate) fn poll_event(&mut self) -> Option<Event> {
+        self.cx.schedule.next_event()
+    }
+
+    /// `local` says that the client is on this host. Without a descriptor it is refused.
+    pub(crate) fn handle_accept(&mut self, local: bool, descriptor: Option<Descriptor>) -> ClientKey {
+        let full = self.shared.add_client() >= self.policy.limits.clients || descriptor.is_none();
+        let (profile, standing) = (self.pool.add_client(), self.admission.enrol(local));
+        let key = self.clients.insert_with_key(|key| Client::new(key, profile, standing, descriptor));
+        self.cx.stats.accepted += 1;
+        self.cx.stats.gauges.clients += 1;
+        self.sweeps.note_activity();
+        if full {
+            self.clients[key].refuse(CloseReason::ClientLimit, errors::MAX_CLIENTS, &mut self.cx);
+        } else if self.policy.read_only {
+            read_only::place(&mut self.clients[key], &mut self.pool, &self.upstream);
+        }
+        if self.shutdown.is_draining() {
+            self.cx.schedule.wake(key);
+        }
+        self.settle();
+        key
+    }
+
+    /// Where to read a client's bytes to. Call [`Relay::handle_client_read`] next, even if none came.
+    #[inline]
+    pub(crate) fn client_input(&mut self, key: ClientKey) -> Limit<&mut Vec<u8>> {
+        self.clients[key].input(&mut self.cx)
+    }
+
+    #[inline]
+    pub(crate) fn handle_client_read(&mut self, key: ClientKey, length: usize) {
+        let client = &mut self.clients[key];
+        self.cx.stats.bytes_from_clients += length as u64;
+        self.sweeps.note_activity();
+        client.handle_read(length);
+        match client.stall() {
+            Stall::Input if length > 0 && !client.is_closed() => self.dispatch(key, None),
+            stall => self.after_dispatch(key, stall),
+        }
+        self.settle();
+    }
+
+    /// The client will send no more. It may still be reading.
+    pub(crate) fn handle_client_eof(&mut self, key: ClientKey) {
+        self.clients[key].handle_half_close();
+        self.dispatch(key, None);
+        self.settle();
+    }
+
+    pub(crate) fn handle_client_error(&mut self, key: ClientKey) {
+        let client = &mut self.clients[key];
+        if client.stall().is_held() {
+            client.abandon(&mut self.cx);
+        }
+        client.evict(CloseReason::Left, &mut self.cx);
+        self.settle();
+    }
+
+    /// The client has more to send, and was left unread on the relay's order.
+    pub(crate) fn handle_client_paused(&mut self, key: ClientKey) {
+        if self.budget.throttles(&self.clients[key]) {
+            self.budget.enqueue(key, &mut self.cx);
         }
     }
 
-    fn wake_waiting(&mut self) {
-        let mut waiting = std::mem::take(&mut self.waiting);
-        for id in waiting.drain(..) {
-            if let Some(client) = self.clients.get_mut(id) {
-                client.waiting = false;
-                self.wake(id);
+    /// The next client with new output or a new order. It may be gone.
+    #[inline]
+    pub(crate) fn poll_client(&mut self) -> Option<ClientKey> {
+        self.cx.schedule.next_client()
+    }
+
+    #[inline]
+    pub(crate) fn client_output(&self, key: ClientKey) -> &[u8] {
+        self.clients[key].outbox().sendable()
+    }
+
+    /// The socket took this much of the output, which may be none, and may be `full`. Call it for
+    /// every client that was polled.
+    #[inline]
+    pub(crate) fn handle_client_wrote(&mut self, key: ClientKey, length: usize, full: bool) {
+        let (client, cx) = (&mut self.clients[key], &mut self.cx);
+        let was_jammed = client.outbox().is_jammed();
+        client.outbox_mut().handle_sent(length, full, cx.now, &mut cx.buffers);
+        cx.stats.bytes_to_clients += length as u64;
+        if was_jammed && (length > 0 || !full) {
+            self.sweeps.note_activity();
+            self.resume_links_of(key);
+            if !full {
+                // It may have kept its own link only for that.
+                self.cx.schedule.wake(key);
             }
         }
-        self.waiting = waiting;
-    }
-
-    fn wake_where(&mut self, chosen: impl Fn(&Client) -> bool) {
-        for id in self.clients_where(chosen) {
-            self.wake(id);
-        }
-    }
-
-    fn clients_where(&self, chosen: impl Fn(&Client) -> bool) -> Vec<ClientId> {
-        let open = self.clients.iter().filter(|(_, client)| !client.closed);
-        open.filter_map(|(id, client)| chosen(client).then_some(id))
-            .collect()
-    }
-
-    fn links_where(&self, chosen: impl Fn(&Link) -> bool) -> Vec<LinkId> {
-        let open = self.links.iter().filter(|(_, link)| !link.is_closed());
-        open.filter_map(|(id, link)| chosen(link).then_some(id))
-            .collect()
+        self.recharge(key);
+        self.settle();
     }
 
     #[inline]
-    fn touch_client(&mut self, id: ClientId) {
-        if !std::mem::replace(&mut self.clients[id].dirty, true) {
-            self.dirty_clients.push_back(id);
+    pub(crate) fn client_order(&self, key: ClientKey) -> ClientOrder {
+        let client = &self.clients[key];
+        match client.life() {
+            Life::Closing(reason) if client.outbox().len() == 0 => ClientOrder::Close(reason),
+            _ if backpressure::pauses_client(client, &self.pool) || self.budget.throttles(client) => ClientOrder::Pause,
+            _ => ClientOrder::Read,
+        }
+    }
+
+    pub(crate) fn handle_client_gone(&mut self, key: ClientKey) {
+        self.clients[key].handle_gone(&mut self.cx);
+        self.cx.stats.gauges.clients -= 1;
+        self.shared.remove_client();
+        self.sweeps.note_activity();
+        self.forget_if_done(key);
+    }
+
+    /// The next link to connect. Report the outcome to [`Relay::handle_dialled`].
+    #[inline]
+    pub(crate) fn poll_dial(&mut self) -> Option<(LinkKey, Address)> {
+        self.pool.poll_dial(&mut self.cx)
+    }
+
+    /// Returns whether the connection is still wanted.
+    pub(crate) fn handle_dialled(&mut self, key: LinkKey, connected: bool) -> bool {
+        if self.pool.open(key).is_none_or(|link| *link.phase() != Phase::Dialling) {
+            return false;
+        }
+        if connected {
+            self.begin_handshake(key);
+        } else {
+            // The node may come back without its scripts.
+            self.loader.mark_stale(&mut self.cx);
+            self.handle_link_error(key);
+        }
+        connected
+    }
+
+    /// The next link with new output or a new order. Its batch of writes ends here.
+    #[inline]
+    pub(crate) fn poll_link(&mut self) -> Option<LinkKey> {
+        loop {
+            let key = self.cx.schedule.next_link()?;
+            if let Some(link) = self.pool.get_mut(key) {
+                self.safety.guard().seal(link, &mut self.cx);
+                return Some(key);
+            }
         }
     }
 
     #[inline]
-    fn touch_link(&mut self, id: LinkId) {
-        if !std::mem::replace(&mut self.links[id].dirty, true) {
-            self.dirty_links.push_back(id);
+    pub(crate) fn link_order(&self, key: LinkKey) -> LinkOrder {
+        let link = &self.pool[key];
+        match link.is_closed() {
+            true => LinkOrder::Close,
+            false => LinkOrder::Serve {
+                read: !link.is_paused(),
+                shut: link.is_half_closed() && link.log().unwritten() == 0,
+            },
         }
+    }
+
+    #[inline]
+    pub(crate) fn link_output(&self, key: LinkKey) -> &[u8] {
+        self.pool[key].output()
+    }
+
+    /// Whether its output is kept until the replies that it owes have come.
+    #[inline]
+    pub(crate) fn link_gathers(&self, key: LinkKey) -> bool {
+        self.pool[key].is_gathering()
+    }
+
+    #[inline]
+    pub(crate) fn handle_link_wrote(&mut self, key: LinkKey, length: usize) {
+        let link = &mut self.pool[key];
+        link.handle_written(length, &mut self.cx);
+        if let Some(owner) = link.owner().filter(|_| length > 0).map(|owner| &self.clients[owner])
+            && ((owner.stall() == Stall::Reply && !owner.is_head_taken()) || link.is_tunnel())
+        {
+            self.cx.schedule.wake(owner.key());
+        }
+    }
+
+    /// Where to read a link's bytes to. Call [`Relay::handle_link_read`] next, even if none came.
+    #[inline]
+    pub(crate) fn link_input(&mut self, key: LinkKey) -> Limit<&mut Vec<u8>> {
+        self.pool[key].input(&mut self.cx)
+    }
+
+    /// Its socket failed, or the server closed it.
+    pub(crate) fn handle_link_error(&mut self, key: LinkKey) {
+        self.pool.close(key, Loss::Broken, &mut self.cx);
+        self.settle();
+    }
+
+    pub(crate) fn handle_link_gone(&mut self, key: LinkKey) {
+        self.pool.remove(key, &mut self.cx);
+        self.sweeps.note_activity();
+    }
+
+    /// Ends every call that may have closed something or taken memory.
+    #[inline]
+    fn settle(&mut self) {
+        self.run_teardown();
+        if self.budget.is_exceeded() {
+            self.shed_memory();
+        }
+    }
+
+    #[inline]
+    fn recharge(&mut self, key: ClientKey) {
+        let client = &mut self.clients[key];
+        self.budget.charge(client, Charge::of(client, &self.pool), &mut self.cx);
+    }
+
+    #[inline]
+    fn owes_login(&self, key: ClientKey) -> bool {
+        self.pool.profile_of(&self.clients[key]).owes_login()
     }
 }

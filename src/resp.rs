@@ -1,5 +1,6 @@
 //! RESP as bytes: where frames end, and views into them. Nothing here builds a value tree.
 
+pub mod error;
 mod inline;
 pub mod reply;
 pub mod request;

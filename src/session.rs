@@ -3,16 +3,22 @@
 //! A session changes only when Redis has confirmed the change, so it can always be replayed on
 //! another link.
 
-pub mod patience;
+mod apply;
+pub mod blocking;
 mod profile;
+mod subscriptions;
+pub mod tracking;
+mod transaction;
 
-use std::collections::BTreeSet;
+pub use apply::Effect;
+pub use profile::{Change, Login, Profile};
+use subscriptions::Subscriptions;
+use tracking::Tracking;
+pub use transaction::{Needs, Transaction};
 
-pub use profile::{Login, Profile};
-
-use crate::command::{Channels, Class, Command};
+use crate::command::{Channels, Class, Command, Traits};
 use crate::resp::request::Request;
-use crate::resp::{is_word, write};
+use crate::resp::write;
 
 #[derive(Debug, Default)]
 pub struct Session {
@@ -20,54 +26,20 @@ pub struct Session {
     settings: Vec<(Command, Vec<u8>)>,
     /// From CLIENT SETINFO: the library's name and version.
     library: [Vec<u8>; 2],
-    channels: [BTreeSet<Vec<u8>>; 3],
-    pub tracking: Option<Tracking>,
+    subscriptions: Subscriptions,
+    tracking: Option<Box<Tracking>>,
     /// A CLIENT CACHING that waits for its command.
-    pub caching: Option<Vec<u8>>,
-    pub monitor: bool,
-    pub transaction: Option<Box<Transaction>>,
-    pub watch: Watch,
-    pub replies: Replies,
+    caching: Option<Vec<u8>>,
+    monitor: bool,
+    transaction: Option<Box<Transaction>>,
+    watch: Watch,
+    replies: Replies,
     /// It has an identity on the server, or state that a module may keep there.
-    pub pinned: bool,
+    pinned: bool,
     /// It has used WAIT, which counts from its own connection's writes.
-    pub waits: bool,
+    waits: bool,
     /// It has state that cannot be replayed.
-    pub fragile: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct Tracking {
-    /// Each may add prefixes to those before it.
-    pub requests: Vec<Vec<u8>>,
-    /// The id that invalidations go to, as the client knows it.
-    pub redirect: Option<i64>,
-}
-
-#[derive(Debug, Default)]
-pub struct Transaction {
-    /// The requests that Redis answered with QUEUED.
-    pub queued: Vec<u8>,
-    pub needs: Needs,
-    /// A queued command will change the session, or has a reply that must be rewritten.
-    pub special: bool,
-    /// EXEC's reply will not be one well-formed frame.
-    pub tunnel: bool,
-    /// MULTI or WATCH was sent inside it, which dooms it on some servers.
-    pub nested: bool,
-    /// Redis refused to queue a command.
-    pub doomed: bool,
-    /// It must abort, and its link does not know.
-    pub broken: bool,
-}
-
-/// What a request needs of the master before it may be sent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Needs {
-    pub writes: bool,
-    pub publishes: bool,
-    /// It runs a script, or depends on which are loaded.
-    pub scripts: bool,
+    fragile: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -93,7 +65,7 @@ impl Session {
     pub const EMPTY: Self = Self {
         settings: Vec::new(),
         library: [Vec::new(), Vec::new()],
-        channels: [BTreeSet::new(), BTreeSet::new(), BTreeSet::new()],
+        subscriptions: Subscriptions::EMPTY,
         tracking: None,
         caching: None,
         monitor: false,
@@ -105,6 +77,18 @@ impl Session {
         fragile: false,
     };
 
+    #[inline]
+    pub fn blank() -> &'static Self {
+        static BLANK: Session = Session::EMPTY;
+        &BLANK
+    }
+
+    /// Whether it is as [`Session::EMPTY`].
+    pub fn is_blank(&self) -> bool {
+        let flags = self.watch != Watch::None || self.replies != Replies::On || self.is_caching();
+        !(self.needs_link() || self.has_library() || flags)
+    }
+
     /// Whether its requests must run on a link of its own.
     #[inline]
     pub fn needs_link(&self) -> bool {
@@ -114,7 +98,7 @@ impl Session {
     /// Whether it must be connected to the master even while it sends nothing.
     #[inline]
     pub fn is_present(&self) -> bool {
-        self.pinned || self.fragile || self.marks_link() || self.is_listening()
+        self.fragile || self.marks_link() || self.is_listening()
     }
 
     /// Whether it leaves something on a link that the next owner must not inherit.
@@ -131,72 +115,124 @@ impl Session {
 
     #[inline]
     pub fn is_subscribed(&self) -> bool {
-        self.channels.iter().any(|names| !names.is_empty())
+        !self.subscriptions.is_empty()
+    }
+
+    pub fn subscriptions(&self, kind: Channels) -> usize {
+        self.subscriptions.count(kind)
+    }
+
+    pub fn is_monitoring(&self) -> bool {
+        self.monitor
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.pinned
+    }
+
+    pub fn is_fragile(&self) -> bool {
+        self.fragile
+    }
+
+    pub fn has_waited(&self) -> bool {
+        self.waits
+    }
+
+    /// Whether a CLIENT CACHING applies to its next request.
+    #[inline]
+    pub fn is_caching(&self) -> bool {
+        self.caching.is_some()
+    }
+
+    pub fn tracking(&self) -> Option<&Tracking> {
+        self.tracking.as_deref()
+    }
+
+    #[inline]
+    pub fn transaction(&self) -> Option<&Transaction> {
+        self.transaction.as_deref()
+    }
+
+    pub fn transaction_mut(&mut self) -> Option<&mut Transaction> {
+        self.transaction.as_deref_mut()
     }
 
     /// The commands of the open transaction.
     pub fn queued(&self) -> &[u8] {
-        self.transaction.as_ref().map_or(&[], |open| &open.queued)
+        self.transaction().map_or(&[], Transaction::queued)
     }
 
-    pub fn channels(&self, kind: Channels) -> &BTreeSet<Vec<u8>> {
-        &self.channels[kind as usize]
+    #[inline]
+    pub fn watch(&self) -> Watch {
+        self.watch
     }
 
-    pub fn channels_mut(&mut self, kind: Channels) -> &mut BTreeSet<Vec<u8>> {
-        &mut self.channels[kind as usize]
-    }
-
-    /// Records a setting that Redis accepted.
-    pub fn set(&mut self, request: Request<'_>) {
-        let command = request.command();
-        let undone = match command.name() {
-            "readwrite" => Command::find(b"readonly", || None),
-            _ => command,
-        };
-        self.settings.retain(|(set, _)| *set != undone);
-        let off = match (command.name(), request.argument(2)) {
-            ("client|setname", Some(name)) => name.is_empty(),
-            (_, Some(value)) => is_word(value, "off"),
-            (_, None) => undone != command,
-        };
-        if !off {
-            self.settings.push((command, request.0.to_vec()));
-        }
-    }
-
-    /// Records a CLIENT SETINFO that Redis accepted.
-    pub fn set_library(&mut self, request: Request<'_>) {
-        if let (Some(attribute), Some(value)) = (request.argument(2), request.argument(3)) {
-            self.library[usize::from(is_word(attribute, "lib-ver"))] = value.to_vec();
-        }
-    }
-
-    /// Records a CLIENT TRACKING that Redis accepted.
-    pub fn set_tracking(&mut self, request: Request<'_>, redirect: Option<i64>) {
-        if request.argument(2).is_some_and(|mode| is_word(mode, "off")) {
-            (self.tracking, self.caching) = (None, None);
-            return;
-        }
-        let tracking = self.tracking.get_or_insert_default();
-        tracking.requests.retain(|earlier| earlier != request.0);
-        tracking.requests.push(request.0.to_vec());
-        tracking.redirect = redirect;
-    }
-
-    /// What RESET leaves.
-    pub fn reset(&mut self) {
-        self.settings
-            .retain(|(command, _)| command.name() == "client|capa");
-        *self = Self {
-            settings: std::mem::take(&mut self.settings),
-            library: std::mem::take(&mut self.library),
-            ..Self::EMPTY
-        };
+    #[inline]
+    pub fn replies(&self) -> Replies {
+        self.replies
     }
 
     pub fn has_library(&self) -> bool {
         self.library.iter().any(|value| !value.is_empty())
+    }
+
+    /// The bytes that the client has made the proxy remember.
+    pub fn footprint(&self) -> usize {
+        let settings = self.settings.iter().map(|(_, request)| request);
+        let texts: usize = settings.chain(&self.library).map(Vec::len).sum();
+        texts
+            + self.subscriptions.footprint()
+            + self.tracking().map_or(0, Tracking::footprint)
+            + self.queued().len()
+    }
+
+    /// Gives it an identity on the server, which others may refer to.
+    pub fn pin(&mut self) {
+        self.pinned = true;
+    }
+
+    /// From now on it ends with its link.
+    pub fn make_fragile(&mut self) {
+        self.fragile = true;
+    }
+
+    /// Hands the session to a link that no longer counts replies. Returns the request that has
+    /// Redis mute them in the proxy's place.
+    pub fn enter_tunnel(&mut self) -> Option<Vec<u8>> {
+        self.fragile = true;
+        self.end_transaction();
+        let mode = match std::mem::take(&mut self.replies) {
+            Replies::On => return None,
+            Replies::Off => "OFF",
+            Replies::SkipNext => "SKIP",
+        };
+        Some(write::request(&["CLIENT", "REPLY", mode]))
+    }
+
+    /// Ends the flags that last for one request, once this command has been answered.
+    pub fn spend_flags(&mut self, command: Command) {
+        if self.replies == Replies::SkipNext {
+            self.replies = Replies::On;
+        }
+        let lasts = self.transaction.is_some() || command.class() == Class::Multi;
+        if !lasts && !command.has(Traits::KEEPS_CACHING) {
+            self.caching = None;
+        }
+    }
+
+    pub fn end_transaction(&mut self) -> Option<Box<Transaction>> {
+        (self.watch, self.caching) = (Watch::None, None);
+        self.transaction.take()
+    }
+
+    /// Its link is gone, and with it what only that link knew.
+    pub fn lose_link(&mut self) {
+        if self.watch == Watch::Active {
+            self.watch = Watch::Lost;
+        }
+        if let Some(transaction) = &mut self.transaction {
+            transaction.lose_link();
+        }
     }
 
     /// The requests that put this client's library on a link, in place of any other.
@@ -207,91 +243,23 @@ impl Session {
         })
     }
 
-    /// The requests that bring a fresh link to this state, each with one reply. Ids in
-    /// them are still the client's, and an open transaction is left empty.
-    pub fn replay(&self) -> Vec<Vec<u8>> {
-        let mut requests: Vec<_> = self.settings.iter().map(|(_, set)| set.clone()).collect();
-        requests.extend(
-            self.tracking
-                .iter()
-                .flat_map(|tracking| tracking.requests.clone()),
-        );
-        requests.extend(self.monitor.then(|| write::request(&["MONITOR"])));
-        let verbs = [b"SUBSCRIBE".as_slice(), b"PSUBSCRIBE", b"SSUBSCRIBE"];
-        for (verb, names) in verbs.into_iter().zip(&self.channels) {
-            requests.extend(names.iter().map(|name| write::request(&[verb, name])));
+    /// Gives `send` the requests that bring a fresh link to this state, each with one reply. An open
+    /// transaction is left empty. `tracking` is [`Tracking::latest`] with the server's id in it.
+    pub fn replay(&self, tracking: Option<Request<'_>>, mut send: impl FnMut(&[u8])) {
+        self.settings.iter().for_each(|(_, request)| send(request));
+        if let Some(own) = self.tracking() {
+            own.earlier().for_each(&mut send);
+            send(tracking.unwrap_or(own.latest()).0);
         }
-        requests.extend(self.caching.clone());
-        requests.extend(
-            self.transaction
-                .as_ref()
-                .map(|_| write::request(&["MULTI"])),
-        );
-        requests
-    }
-
-    /// Its link is gone, and with it what only that link knew.
-    pub fn lose_link(&mut self) {
-        if self.watch == Watch::Active {
-            self.watch = Watch::Lost;
+        if self.monitor {
+            send(&write::request(&["MONITOR"]));
         }
-        if let Some(transaction) = &mut self.transaction {
-            transaction.broken |= transaction.doomed;
+        self.subscriptions.replay(&mut send);
+        if let Some(caching) = &self.caching {
+            send(caching);
         }
-    }
-
-    pub fn end_transaction(&mut self) -> Option<Box<Transaction>> {
-        (self.watch, self.caching) = (Watch::None, None);
-        self.transaction.take()
-    }
-}
-
-impl Transaction {
-    /// Whether the client's session depends on whether its EXEC ran.
-    pub fn changes_session(&self) -> bool {
-        use Class::{Auth, Fragile, Hello, Select, Setting, Tracking};
-        let changes = |class| matches!(class, Auth | Hello | Select | Setting | Tracking | Fragile);
-        Request::each(&self.queued).any(|request| changes(request.command().class()))
-    }
-
-    /// Records Redis's answer to a command sent inside it.
-    pub fn queue(&mut self, class: Class, request: &[u8], accepted: bool) {
-        if !accepted {
-            self.doomed = true;
-            return;
+        if self.transaction.is_some() {
+            send(&write::request(&["MULTI"]));
         }
-        self.queued.extend_from_slice(request);
-        self.needs.add(class);
-        self.special |= !class.is_inert();
-        self.tunnel |= matches!(
-            class,
-            Class::Subscribe(_)
-                | Class::Unsubscribe(_)
-                | Class::Monitor
-                | Class::Reply
-                | Class::Tunnel
-        );
-    }
-}
-
-impl Needs {
-    #[inline]
-    pub fn of(class: Class) -> Self {
-        Self {
-            writes: class.writes(),
-            publishes: class == Class::Publish,
-            scripts: matches!(
-                class,
-                Class::Script { .. } | Class::ScriptLoad | Class::ScriptFlush
-            ),
-        }
-    }
-
-    #[inline]
-    pub fn add(&mut self, class: Class) {
-        let other = Self::of(class);
-        self.writes |= other.writes;
-        self.publishes |= other.publishes;
-        self.scripts |= other.scripts;
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use strum::{EnumCount, EnumIter, IntoStaticStr};
 
 use crate::command::Command;
+use crate::resp::reply;
 use crate::topology::Cost;
 
 /// Counts since the last flush, and the gauges as they stand.
@@ -75,6 +76,14 @@ pub enum CloseReason {
     RequestLimit,
     HeldLimit,
     BacklogLimit,
+}
+
+impl Stats {
+    /// Counts a request with its reply, which follows those of `preface` others.
+    pub fn count_reply(&mut self, command: Command, preface: u32, answer: &[u8]) {
+        self.requests[command.index()] += 1;
+        self.errors[command.index()] += u64::from(reply::last_error(answer, preface).is_some());
+    }
 }
 
 impl Default for Stats {

@@ -1,7 +1,7 @@
 //! The command table as an open-addressing hash table, built at compile time.
 
-use super::Class;
-use super::table::GROUPS;
+use super::table::{GROUPS, TRAITS};
+use super::{Class, Traits};
 
 pub(super) const ROWS: usize = count_rows();
 const SLOTS: usize = 2048;
@@ -20,6 +20,7 @@ pub(super) struct Index {
 pub(super) struct Row {
     pub name: &'static str,
     pub class: Class,
+    pub traits: Traits,
     pub parent: u16,
     pub has_children: bool,
     /// The part of the name after the bar.
@@ -77,7 +78,27 @@ impl Index {
             index.slots[slot] = row as u16;
             row += 1;
         }
+        group = 0;
+        while group < TRAITS.len() {
+            let (traits, mut names) = TRAITS[group];
+            while !names.is_empty() {
+                let name;
+                (name, names) = first_word(names);
+                row = index.position(name);
+                index.rows[row].traits = index.rows[row].traits.union(traits);
+            }
+            group += 1;
+        }
         index
+    }
+
+    /// A name that the table lacks fails the build.
+    const fn position(&self, name: &str) -> usize {
+        let mut row = 1;
+        while !self.rows[row].name.eq_ignore_ascii_case(name) {
+            row += 1;
+        }
+        row
     }
 
     /// Ties a subcommand's row to its parent's.
@@ -86,11 +107,7 @@ impl Index {
         if own.len() == name.len() {
             return;
         }
-        let family = name.split_at(name.len() - own.len() - 1).0;
-        let mut parent = 1;
-        while !self.rows[parent].name.eq_ignore_ascii_case(family) {
-            parent += 1;
-        }
+        let parent = self.position(name.split_at(name.len() - own.len() - 1).0);
         self.rows[parent].has_children = true;
         self.rows[child].parent = parent as u16;
     }
@@ -107,6 +124,7 @@ impl Row {
         Self {
             name,
             class,
+            traits: Traits::empty(),
             parent: 0,
             has_children: false,
             own,

@@ -4,6 +4,7 @@
 
 use super::Channels::{Pattern, Plain, Shard};
 use super::Class::{self, *};
+use super::Traits;
 
 #[rustfmt::skip]
 pub(super) const GROUPS: &[(Class, &str)] = &[
@@ -93,4 +94,16 @@ pub(super) const GROUPS: &[(Class, &str)] = &[
     (Fragile, "himport"),
     (Http, "post host:"),
     (Unknown, "client script"),
+];
+
+#[rustfmt::skip]
+pub(super) const TRAITS: &[(Traits, &str)] = &[
+    (Traits::RETURNS_DATA, "getdel getex getset sort georadius georadiusbymember pfdebug hgetdel hgetex
+        lmove lmpop lpop rpop rpoplpush spop zmpop zpopmax zpopmin xautoclaim xclaim
+        cluster function hotkeys"),
+    (Traits::MAY_RETURN_DATA, "set"),
+    (Traits::CALLS_FUNCTION, "fcall"),
+    (Traits::STOPS_SERVER, "shutdown"),
+    (Traits::WAITS_FOR_AOF, "waitaof"),
+    (Traits::KEEPS_CACHING, "client"),
 ];

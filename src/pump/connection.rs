@@ -24,9 +24,17 @@ pub trait Socket {
 
 pub(super) struct Connection<S> {
     socket: S,
-    /// It was left unread on the relay's order, so nothing will wake it.
-    paused: bool,
+    reading: Reading,
     sending: Sending,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    Open,
+    /// It was left unread on the relay's order, so nothing will wake it.
+    Paused,
+    /// It has given its end or an error, and would give it again.
+    Ended,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +49,7 @@ impl<S: Socket> Connection<S> {
     pub fn new(socket: S) -> Self {
         Self {
             socket,
-            paused: false,
+            reading: Reading::Open,
             sending: Sending::Open,
         }
     }
@@ -56,27 +64,34 @@ impl<S: Socket> Connection<S> {
 
     #[inline]
     pub fn may_read(&mut self) -> bool {
-        self.socket.may_read()
+        self.reading != Reading::Ended && self.socket.may_read()
     }
 
     /// Returns how many bytes came.
     #[inline]
     pub fn read(&mut self, to: impl BufMut) -> (usize, Poll<io::Result<()>>) {
-        self.paused = false;
-        match self.socket.poll_read(to) {
-            Poll::Ready(Ok(length)) => (length, Poll::Ready(Ok(()))),
-            other => (0, other.map_ok(drop)),
-        }
+        let outcome = self.socket.poll_read(to);
+        let (length, reading) = match outcome {
+            Poll::Ready(Ok(length @ 1..)) => (length, Reading::Open),
+            Poll::Ready(_) => (0, Reading::Ended),
+            Poll::Pending => (0, Reading::Open),
+        };
+        self.reading = reading;
+        (length, outcome.map_ok(drop))
     }
 
     pub fn pause(&mut self) {
-        self.paused = true;
+        self.reading = Reading::Paused;
     }
 
     /// Returns whether it was paused, and so must be read without a wake-up.
     #[inline]
     pub fn resume(&mut self) -> bool {
-        std::mem::take(&mut self.paused)
+        let paused = self.reading == Reading::Paused;
+        if paused {
+            self.reading = Reading::Open;
+        }
+        paused
     }
 
     #[inline]
@@ -91,6 +106,9 @@ impl<S: Socket> Connection<S> {
     /// Returns how much the socket took, which is less than all only if it is full or has failed.
     #[inline]
     pub fn write(&mut self, bytes: &[u8]) -> (usize, io::Result<()>) {
+        if bytes.is_empty() && !self.is_blocked() {
+            return (0, Ok(()));
+        }
         let mut written = 0;
         let outcome = loop {
             if written == bytes.len() {

@@ -1,252 +1,555 @@
-//! One client's queues and progress, and how it ends.
+//! One client: its queues, its session, the request at its head, and how it ends.
+//!
+//! A request is in exactly one place: the inbox, if it was never sent, or a link's log. An
+//! [`Exclusive`] request is the exception, and stays in the inbox until it is over.
 
-use std::time::Instant;
+mod exclusive;
+mod hold;
+mod inbox;
+mod outbox;
+mod route;
+mod window;
+mod write_trail;
 
-use super::fate::Loss;
-use super::keep::Kept;
-use super::profiles::ProfileId;
-use super::refusal::Retraction;
-use super::{ClientId, LinkId, Relay};
-use crate::buffer::Buffer;
-use crate::resp::request::Finder;
-use crate::session::patience::Patience;
-use crate::session::{Replies, Session};
+use bytes::buf::Limit;
+use slotmap::SlotMap;
+
+use self::exclusive::Exclusive;
+pub(super) use self::exclusive::{FirstLogin, Stage};
+use self::hold::Hold;
+pub(super) use self::hold::{Patience, Terms, Verdict};
+use self::inbox::Inbox;
+use self::outbox::Outbox;
+pub(super) use self::outbox::{Proof, WithheldReply};
+use self::route::Route;
+use self::window::Window;
+use self::write_trail::WriteTrail;
+use super::budget::Charge;
+use super::context::Context;
+use super::feature::Standing;
+use super::key::{ClientKey, ProfileKey};
+use super::plan::Job;
+use super::pool::{Mode, Sent};
+use super::schedule::{Stall, Teardown};
+use crate::buffer::{Buffer, READ};
+use crate::command::Command;
+use crate::descriptors::Descriptor;
+use crate::resp::reply;
+use crate::resp::request::{Bounds, EMPTY, Found, ProtocolError, Request};
+use crate::session::blocking::BlockingTimeout;
+use crate::session::{Effect, Replies, Session};
 use crate::stats::CloseReason;
 
-const SMALL_REPLY: usize = 4096;
-const MOST_CREDIT: u32 = 896;
+/// A client whose requests wait only for its earlier ones is not read past this.
+pub(super) const READ_AHEAD: usize = READ;
 
-#[derive(Debug, Default)]
+pub(super) type Clients = SlotMap<ClientKey, Client>;
+
+#[derive(Debug)]
 pub(super) struct Client {
-    /// Requests that are not on a link, and the solo request if there is one.
-    pub inbox: Buffer,
-    pub finder: Finder,
-    pub outbox: Buffer,
-    pub profile: ProfileId,
-    pub session: Option<Box<Session>>,
-    /// The link that its outstanding requests are on.
-    pub link: LinkId,
-    pub outstanding: u32,
-    pub outstanding_bytes: usize,
-    /// How far its window on a shared link has grown.
-    pub credit: u32,
-    /// Its private link.
-    pub own: Option<LinkId>,
-    /// The length of the solo request at the head of the inbox, from its sending to its end.
-    pub solo: Option<usize>,
-    /// Set while the request at the head of the inbox is one that blocks.
-    pub patience: Option<Box<Patience>>,
-    pub stall: Stall,
-    /// Since when it has waited for a link or a master, with no reply in between.
-    pub held_since: Option<Instant>,
-    /// How much of the inbox has been held.
-    pub held: usize,
-    /// How much of the inbox arrived before an error of the proxy's own. Writes there must fail.
-    pub poisoned: usize,
-    /// A write was sent since the client was last idle.
-    pub burst_wrote: bool,
-    /// The master refused its request for a passing reason; it must pause before it tries again.
-    pub refused: bool,
-    /// Replies in the outbox that it may not see yet, in order.
-    pub kept: Vec<Kept>,
-    pub retraction: Option<Box<Retraction>>,
-    /// The serial of the link that its last write was sent on; zero if it never wrote.
-    pub wrote_on: u64,
-    /// It wrote since its last WAIT.
-    pub unwaited: bool,
-    /// Those writes went on several links. The last may have changed nothing, and raised no offset.
-    pub scattered: bool,
-    /// A question that tests its script's error is on the link.
-    pub proving: bool,
-    /// How many of its next replies may show that Redis has accepted a new script.
-    pub script_replies: u32,
-    /// Its next WAIT would cover a write that cannot be vouched for.
-    pub unvouched: bool,
-    /// What CLIENT ID tells it; zero until it asks.
-    pub id: i64,
-    /// It is owed an invalidation of everything.
-    pub owes_flush: bool,
-    /// The profile that it is the first to try.
-    pub pioneering: Option<ProfileId>,
-    /// No link could be opened for that with the credentials that it has now.
-    pub login_refused: bool,
-    /// It is in some profile's queue of logins.
-    pub logging_in: bool,
-    pub serial: u64,
-    pub local: bool,
-    /// Its socket took less than was offered.
-    pub jammed: bool,
-    /// When its socket last took anything, or first jammed.
-    pub progress_at: Option<Instant>,
-    /// How many links in a row broke with a request of its unanswered.
-    pub breaks: u8,
-    /// It read while a shared link waited for it, so it is slow rather than stuck.
-    pub reads_on: bool,
-    /// No more requests will be taken from it.
-    pub ended: bool,
-    /// It shut its sending side, which looks the same as leaving.
-    pub hung_up: bool,
-    /// Only what is in the outbox is left to do.
-    pub closed: bool,
-    /// The driver has dropped the socket.
-    pub gone: bool,
-    pub reason: Option<CloseReason>,
-    pub dirty: bool,
-    pub woken: bool,
-    pub waiting: bool,
-    pub watched: bool,
+    key: ClientKey,
+    life: Life,
+    inbox: Inbox,
+    outbox: Outbox,
+    profile: ProfileKey,
+    /// `None` while it has set nothing.
+    session: Option<Box<Session>>,
+    route: Route,
+    exclusive: Option<Box<Exclusive>>,
+    stall: Stall,
+    hold: Hold,
+    window: Window,
+    writes: WriteTrail,
+    standing: Standing,
+    charge: Charge,
+    descriptor: Option<Descriptor>,
 }
 
-/// Why the head of the inbox is not being sent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Stall {
-    /// There is no whole request.
-    #[default]
-    Input,
-    /// For replies to its own requests, or for its link to take more.
-    Reply,
-    /// For a link that is being opened.
-    Link,
-    /// For a master.
-    Held,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Life {
+    Open,
+    /// The proxy takes no more requests from it, and answers those that it has.
+    Stopped,
+    /// The same, because it shut its sending side.
+    HalfClosed,
+    /// Only the outbox is left to send.
+    Closing(CloseReason),
+    /// Its socket is dropped, and a link still owes it replies.
+    Gone,
 }
 
-static NO_SESSION: Session = Session::EMPTY;
-
+/// Its parts.
 impl Client {
+    pub fn new(key: ClientKey, profile: ProfileKey, standing: Standing, descriptor: Option<Descriptor>) -> Self {
+        Self {
+            key,
+            life: Life::Open,
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            profile,
+            session: None,
+            route: Route::default(),
+            exclusive: None,
+            stall: Stall::Input,
+            hold: Hold::default(),
+            window: Window::default(),
+            writes: WriteTrail::default(),
+            standing,
+            charge: Charge::default(),
+            descriptor,
+        }
+    }
+
+    #[inline]
+    pub fn key(&self) -> ClientKey {
+        self.key
+    }
+
+    #[inline]
+    pub fn life(&self) -> Life {
+        self.life
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        matches!(self.life, Life::Closing(_) | Life::Gone)
+    }
+
+    #[inline]
+    pub fn stall(&self) -> Stall {
+        self.stall
+    }
+
+    #[inline]
+    pub fn inbox(&self) -> &Inbox {
+        &self.inbox
+    }
+
+    #[inline]
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    #[inline]
+    pub fn outbox_mut(&mut self) -> &mut Outbox {
+        &mut self.outbox
+    }
+
+    #[inline]
+    pub fn profile(&self) -> ProfileKey {
+        self.profile
+    }
+
+    /// Only the pool calls this, as it counts each profile's clients.
+    pub fn set_profile(&mut self, profile: ProfileKey) {
+        self.profile = profile;
+    }
+
+    #[inline]
+    pub fn has_session(&self) -> bool {
+        self.session.is_some()
+    }
+
     #[inline]
     pub fn session(&self) -> &Session {
-        self.session.as_deref().unwrap_or(&NO_SESSION)
+        self.session.as_deref().unwrap_or(Session::blank())
     }
 
-    pub fn session_mut(&mut self) -> &mut Session {
-        self.session.get_or_insert_default()
+    /// Changes the session. A client that is left with a blank one takes no memory for it.
+    pub fn change_session<T>(&mut self, change: impl FnOnce(&mut Session) -> T) -> T {
+        change_session(&mut self.session, change)
     }
 
-    /// How much of the outbox it may be sent.
     #[inline]
-    pub fn sendable(&self) -> usize {
-        let kept = self
-            .kept
-            .first()
-            .map_or(self.outbox.len(), |kept| kept.start);
-        (self.retraction.as_ref()).map_or(kept, |retraction| retraction.start.min(kept))
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    #[inline]
+    pub fn route_mut(&mut self) -> &mut Route {
+        &mut self.route
+    }
+
+    #[inline]
+    pub fn hold(&mut self) -> &mut Hold {
+        &mut self.hold
+    }
+
+    #[inline]
+    pub fn window(&self) -> &Window {
+        &self.window
+    }
+
+    pub fn writes(&self) -> &WriteTrail {
+        &self.writes
+    }
+
+    #[inline]
+    pub fn writes_mut(&mut self) -> &mut WriteTrail {
+        &mut self.writes
+    }
+
+    pub fn standing(&self) -> &Standing {
+        &self.standing
+    }
+
+    pub fn standing_mut(&mut self) -> &mut Standing {
+        &mut self.standing
+    }
+
+    #[inline]
+    pub fn charge(&self) -> Charge {
+        self.charge
+    }
+
+    /// Only the budget calls this, as it keeps the totals.
+    pub fn set_charge(&mut self, charge: Charge) {
+        self.charge = charge;
+    }
+}
+
+/// Its requests.
+impl Client {
+    #[inline]
+    pub fn input(&mut self, cx: &mut Context) -> Limit<&mut Vec<u8>> {
+        self.inbox.room(&mut cx.buffers)
+    }
+
+    #[inline]
+    pub fn handle_read(&mut self, length: usize) {
+        if self.life != Life::Open {
+            self.inbox.unread(length);
+        } else if self.inbox.len() == length && self.is_settled() {
+            self.hold.begin_pipeline();
+        }
+    }
+
+    /// The length of the request to look at next, in canonical form.
+    #[inline]
+    pub fn next_request(&mut self, bounds: &Bounds, cx: &mut Context) -> Result<Option<usize>, ProtocolError> {
+        loop {
+            match self.inbox.find(bounds)? {
+                Found::Request(length) => return Ok(Some(length)),
+                Found::Partial => return Ok(None),
+                Found::Irregular(_) if self.inbox.starts_with(EMPTY) => {
+                    self.spend_flags(Command::UNKNOWN);
+                    self.consume(EMPTY.len(), 0, cx);
+                }
+                Found::Irregular(length) => self.inbox.normalise(length, &mut cx.buffers),
+            }
+        }
+    }
+
+    /// Moves requests to a link's log.
+    #[inline]
+    pub fn move_requests(&mut self, log: &mut Buffer, length: usize, requests: u32, cx: &mut Context) {
+        let held = self.inbox.move_to(log, length, &mut cx.buffers);
+        self.account_consumed(length, if held { requests } else { 0 }, cx);
+    }
+
+    /// Takes back requests that are to be sent again.
+    pub fn take_back(&mut self, requests: &[u8]) {
+        self.inbox.take_back(requests);
+    }
+
+    /// Makes the writes that have already arrived fail, after an error of the proxy's own.
+    pub fn poison(&mut self, expired: bool) {
+        self.inbox.poison(expired);
+    }
+
+    /// Records how far it got, and gives back what memory it can.
+    #[inline]
+    pub fn rest(&mut self, stall: Stall, cx: &mut Context) {
+        self.stall = if self.is_closed() { Stall::Input } else { stall };
+        if self.stall.is_held() {
+            self.inbox.mark_held();
+        }
+        self.inbox.shrink(&mut cx.buffers);
+        if !self.inbox.is_empty() {
+            cx.schedule.flush_client(self.key);
+            cx.schedule.watch(self.key);
+        }
+    }
+
+    /// Drops the requests of a client that has gone, since it may have sent copies elsewhere.
+    pub fn abandon(&mut self, cx: &mut Context) {
+        let abandoned = Request::each(&self.inbox).count() as u64;
+        cx.count(|cost| (cost.abandoned, cost.held) = (abandoned, abandoned));
+        self.inbox.discard(&mut cx.buffers);
+        self.end_exclusive(cx);
     }
 
     /// Whether every request that left the inbox has its final reply.
     #[inline]
     pub fn is_settled(&self) -> bool {
-        self.outstanding == 0 && self.solo.is_none() && self.kept.is_empty()
+        self.route.busy().is_none() && !self.is_head_taken() && !self.outbox.has_withheld()
     }
 
-    /// Puts requests back in front of those in the inbox.
-    pub fn take_back(&mut self, requests: &[u8]) {
-        if requests.is_empty() {
+    /// Whether a reply leaves nothing to do for it but to write that reply.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.inbox.is_empty() && self.route.own().is_none() && self.life == Life::Open
+    }
+
+    /// Whether an exclusive request or a refusal keeps all further requests back.
+    #[inline]
+    pub fn is_head_taken(&self) -> bool {
+        self.outbox.retry().is_some()
+            || (self.exclusive.as_ref()).is_some_and(|head| head.stage() != Stage::Unsent)
+    }
+
+    pub fn exclusive(&self) -> Option<&Exclusive> {
+        self.exclusive.as_deref()
+    }
+
+    pub fn exclusive_mut(&mut self) -> Option<&mut Exclusive> {
+        self.exclusive.as_deref_mut()
+    }
+
+    pub fn exclusive_request(&self) -> Request<'_> {
+        Request(&self.inbox[..self.exclusive().map_or(0, Exclusive::length)])
+    }
+
+    /// Set while the request at the head is one that blocks.
+    #[inline]
+    pub fn blocking(&self) -> Option<&BlockingTimeout> {
+        self.exclusive()?.blocking()
+    }
+
+    /// The requests that find out where the `$` of the XREAD at the head stands.
+    pub fn anchor_requests(&mut self) -> Vec<Vec<u8>> {
+        let timeout = self.exclusive.as_mut().and_then(|head| head.blocking_mut());
+        timeout.map_or(Vec::new(), |timeout| timeout.anchor(Request(&self.inbox)).collect())
+    }
+
+    /// Makes the job at the head exclusive, unless an earlier plan for the same requests did.
+    pub fn begin_exclusive(&mut self, job: &Job, cx: &mut Context) {
+        if self.exclusive().is_none_or(|head| head.length() != job.length) {
+            let request = Request(&self.inbox[..job.length]);
+            self.exclusive = Some(Box::new(Exclusive::new(job, request, self.session(), cx.now)));
+        }
+    }
+
+    pub fn set_stage(&mut self, stage: Stage) {
+        if let Some(head) = &mut self.exclusive {
+            head.set_stage(stage);
+        }
+    }
+
+    /// Drops the state of an exclusive request that is over, or that is planned as plain after all.
+    #[inline]
+    pub fn end_exclusive(&mut self, cx: &mut Context) {
+        if let Some(login) = self.exclusive.take().and_then(|head| head.first_login()) {
+            cx.schedule.defer(Teardown::FirstLogin(self.key, login.wanted));
+        }
+    }
+
+    /// Applies Redis's reply to the exclusive request.
+    pub fn apply_reply(&mut self, command: Command, answer: &[u8]) -> Effect {
+        let length = self.exclusive().map_or(0, Exclusive::length);
+        let (request, class) = (Request(&self.inbox[..length]), command.class());
+        change_session(&mut self.session, |session| {
+            session.spend_flags(command);
+            match session.transaction_mut().filter(|_| class.is_queued()) {
+                Some(open) => open.queue(class, request.0, !reply::is_error(answer)),
+                None => return session.apply(command, request, answer),
+            }
+            Effect::None
+        })
+    }
+
+    /// Ends the request at the head of the inbox, which stands for this many.
+    pub fn complete_head(&mut self, length: usize, requests: u32, cx: &mut Context) {
+        if self.is_closed() {
             return;
         }
-        self.inbox.replace(0..0, requests);
-        self.finder = Finder::default();
-        self.patience = None;
-        if self.poisoned > 0 {
-            self.poisoned += requests.len();
+        self.consume(length, requests, cx);
+        self.hold.end();
+        self.window.forget_breaks();
+        if self.route.own().is_some() {
+            cx.schedule.defer(Teardown::Ownership(self.key));
+        }
+        self.end_exclusive(cx);
+        cx.schedule.wake(self.key);
+    }
+
+    pub fn complete_exclusive(&mut self, requests: u32, cx: &mut Context) {
+        if let Some(length) = self.exclusive().map(Exclusive::length) {
+            self.complete_head(length, requests, cx);
         }
     }
 
-    /// Widens its window for small replies, and narrows it for large ones.
-    #[inline]
-    pub fn earn(&mut self, replies: u32, bytes: usize) {
-        let small = bytes < replies as usize * SMALL_REPLY;
-        self.credit = if small {
-            MOST_CREDIT.min(self.credit + replies)
-        } else {
-            0
-        };
+    /// Answers an unsent job without the server.
+    pub fn answer(&mut self, job: &Job, reply: &[u8], cx: &mut Context) {
+        if !job.muted {
+            self.push_reply(reply, cx);
+        }
+        cx.stats.count_reply(job.command, job.preface, reply);
+        self.spend_flags(job.command);
+        self.complete_head(job.length, job.preface + 1, cx);
     }
 
-    /// It has had a reply, so whatever it waited for is over.
-    #[inline]
-    pub fn answered(&mut self) {
-        (self.held_since, self.breaks) = (None, 0);
+    pub fn spend_flags(&mut self, command: Command) {
+        if self.has_session() {
+            self.change_session(|session| session.spend_flags(command));
+        }
     }
 
-    pub fn poison(&mut self) {
-        self.poisoned = self.inbox.len();
+    fn consume(&mut self, length: usize, requests: u32, cx: &mut Context) {
+        let held = self.inbox.consume(length);
+        self.account_consumed(length, if held { requests } else { 0 }, cx);
+    }
+
+    #[inline]
+    fn account_consumed(&mut self, length: usize, held: u32, cx: &mut Context) {
+        if held > 0 {
+            cx.count(|cost| cost.held = held.into());
+        }
+        if self.inbox.len() + length >= READ_AHEAD {
+            // It may have been paused.
+            cx.schedule.flush_client(self.key);
+        }
     }
 }
 
-impl Relay {
-    /// Appends to a client's replies.
-    #[inline]
-    pub(super) fn tell(&mut self, id: ClientId, bytes: &[u8]) {
-        let client = &mut self.clients[id];
-        if !client.closed {
-            client.outbox.append(bytes, &mut self.pool);
-            self.touch_client(id);
-        }
-    }
-
+/// Its replies, and its end.
+impl Client {
     /// Whether the proxy may append a reply of its own now.
-    pub(super) fn may_answer(&self, id: ClientId) -> Result<(), Stall> {
-        match self.clients[id].outstanding > 0 || self.is_mid_frame(id) {
+    pub fn may_answer(&self) -> Result<(), Stall> {
+        match self.route.busy().is_some() || self.outbox.is_mid_frame() {
             true => Err(Stall::Reply),
             false => Ok(()),
         }
     }
 
-    /// Whether its outbox may end inside a frame.
-    pub(super) fn is_mid_frame(&self, id: ClientId) -> bool {
-        let client = &self.clients[id];
-        let busy = (client.outstanding > 0).then_some(client.link);
-        (client.own.into_iter().chain(busy)).any(|link| self.links[link].streams_to() == Some(id))
+    #[inline]
+    pub fn push_reply(&mut self, bytes: &[u8], cx: &mut Context) {
+        if !self.is_closed() {
+            self.outbox.append(bytes, &mut cx.buffers);
+            cx.schedule.flush_client(self.key);
+        }
     }
 
-    /// Closes a client once it has been sent the replies that are final.
-    pub(super) fn close(&mut self, id: ClientId, reason: CloseReason) {
-        let client = &mut self.clients[id];
-        if client.closed {
+    /// The same, for the first bytes of a link's input.
+    #[inline]
+    pub fn pass_reply(&mut self, input: &mut Buffer, length: usize, cx: &mut Context) {
+        if self.is_closed() {
+            return input.consume(length);
+        }
+        self.outbox.take_from(input, length, &mut cx.buffers);
+        cx.schedule.flush_client(self.key);
+    }
+
+    /// It has had replies, so whatever it waited for is over.
+    #[inline]
+    pub fn handle_replies(&mut self, count: u32, bytes: usize) {
+        self.window.handle_replies(count, bytes);
+        self.hold.end();
+    }
+
+    /// A link broke while it owed the client a reply.
+    pub fn handle_break(&mut self, cx: &mut Context) {
+        if self.window.handle_break() {
+            self.close(CloseReason::BreaksLinks, cx);
+        }
+    }
+
+    /// Keeps a request whose reply is a refusal, or follows one, to send it again.
+    pub fn set_aside(&mut self, sent: Sent, request: &[u8]) {
+        if let Some(retry) = self.outbox.retry_mut() {
+            retry.count += u64::from(sent.preface) + 1;
+            match sent.mode {
+                Mode::Exclusive => self.set_stage(Stage::Refused),
+                _ => retry.requests.extend_from_slice(request),
+            }
+        }
+    }
+
+    /// Gives the client the node's refusals after all.
+    pub fn cancel_retry(&mut self, cx: &mut Context) {
+        if !self.outbox.cancel_retry() {
             return;
         }
-        client.outbox.truncate(client.sendable());
-        client.closed = true;
-        client.kept.clear();
-        client.inbox.clear();
-        client.inbox.release(&mut self.pool);
-        (client.retraction, client.solo, client.stall) = (None, None, Stall::Input);
-        self.stats.closed[reason as usize] += 1;
-        self.clients[id].reason = Some(reason);
-        self.release_link(id);
-        if let Some(own) = self.clients[id].own {
-            self.lose_link(own, Loss::Dropped);
+        // The refused command is not among those that another link would queue.
+        self.change_session(|session| session.transaction_mut().map(|open| open.doom()));
+        if self.exclusive().is_some_and(|head| head.stage() == Stage::Refused) {
+            self.spend_flags(Command::UNKNOWN);
+            self.complete_exclusive(1, cx);
         }
-        self.strike_off(id);
-        self.end_pioneering(id);
-        self.resume_links_of(id);
-        self.touch_client(id);
+        cx.schedule.flush_client(self.key);
+        cx.schedule.wake(self.key);
     }
 
-    /// Closes a client without waiting for it to read.
-    pub(super) fn evict(&mut self, id: ClientId, reason: CloseReason) {
-        self.close(id, reason);
-        self.clients[id].outbox.clear();
-        self.touch_client(id);
-    }
-
-    /// Closes a client with a last error, if that can follow what it has been sent.
-    pub(super) fn refuse(&mut self, id: ClientId, reason: CloseReason, error: &[u8]) {
-        if self.may_answer(id).is_ok() && self.clients[id].session().replies == Replies::On {
-            self.tell(id, error);
-        }
-        self.close(id, reason);
-    }
-
-    /// Frees a client that has no socket and no request on a link.
-    pub(super) fn forget_if_done(&mut self, id: ClientId) {
-        let client = &mut self.clients[id];
-        if client.gone && client.outstanding == 0 {
-            client.outbox.clear();
-            client.outbox.release(&mut self.pool);
-            self.profiles[client.profile].clients -= 1;
-            self.clients.remove(id);
+    /// Takes refused requests back, once no reply behind them is missing.
+    pub fn retry_if_drained(&mut self, cx: &mut Context) {
+        if self.route.busy().is_none()
+            && let Some(retry) = self.outbox.take_retry()
+        {
+            self.inbox.take_back(&retry.requests);
+            self.set_stage(Stage::Unsent);
+            self.hold.back_off(cx.now);
+            cx.count(|cost| cost.resent = retry.count);
+            cx.schedule.wake(self.key);
         }
     }
+
+    pub fn stop(&mut self) {
+        if self.life == Life::Open {
+            self.life = Life::Stopped;
+        }
+    }
+
+    pub fn handle_half_close(&mut self) {
+        if !self.is_closed() {
+            self.life = Life::HalfClosed;
+        }
+    }
+
+    /// Closes it once it has been sent the replies that are final.
+    pub fn close(&mut self, reason: CloseReason, cx: &mut Context) {
+        if self.is_closed() {
+            return;
+        }
+        self.life = Life::Closing(reason);
+        self.stall = Stall::Input;
+        self.outbox.close();
+        self.inbox.discard(&mut cx.buffers);
+        cx.stats.closed[reason as usize] += 1;
+        cx.schedule.stop_waiting(self.key);
+        cx.schedule.flush_client(self.key);
+        cx.schedule.defer(Teardown::Client(self.key));
+        self.end_exclusive(cx);
+    }
+
+    /// Closes it without waiting for it to read.
+    pub fn evict(&mut self, reason: CloseReason, cx: &mut Context) {
+        self.close(reason, cx);
+        self.outbox.discard(&mut cx.buffers);
+        cx.schedule.flush_client(self.key);
+    }
+
+    /// Closes it with a last error, if that can follow what it has been sent.
+    pub fn refuse(&mut self, reason: CloseReason, error: &[u8], cx: &mut Context) {
+        if self.may_answer().is_ok() && self.session().replies() == Replies::On {
+            self.push_reply(error, cx);
+        }
+        self.close(reason, cx);
+    }
+
+    pub fn handle_gone(&mut self, cx: &mut Context) {
+        self.life = Life::Gone;
+        self.descriptor = None;
+        self.inbox.discard(&mut cx.buffers);
+        self.outbox.discard(&mut cx.buffers);
+    }
+}
+
+fn change_session<T>(slot: &mut Option<Box<Session>>, change: impl FnOnce(&mut Session) -> T) -> T {
+    let mut blank = Session::EMPTY;
+    let outcome = change(slot.as_deref_mut().unwrap_or(&mut blank));
+    slot.take_if(|session| session.is_blank());
+    if !blank.is_blank() {
+        *slot = Some(Box::new(blank));
+    }
+    outcome
 }

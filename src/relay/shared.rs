@@ -1,55 +1,79 @@
 //! What the workers of one listener share. Plain requests touch none of it.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::directory::Directory;
-use super::scripts::Library;
-
-#[derive(Debug, Default)]
-pub struct ProcessMemory;
+use super::budget::{ListenerMemory, ProcessMemory};
+use super::feature::{Directory, ScriptLibrary};
+use crate::descriptors::Descriptors;
 
 #[derive(Debug)]
 pub struct Shared {
-    pub(super) workers: usize,
-    pub(super) clients: AtomicUsize,
-    pub(super) held_bytes: AtomicUsize,
-    pub(super) backlog_bytes: AtomicUsize,
+    workers: usize,
+    joined: AtomicUsize,
+    clients: AtomicUsize,
+    descriptors: Arc<Descriptors>,
+    memory: ListenerMemory,
     /// The first generation in which a cursor may have been passed on.
-    pub(super) first_scan: AtomicU64,
-    /// Rises whenever a script is forgotten.
-    pub(super) scripts_forgotten: AtomicU64,
-    scripts: Mutex<Library>,
+    first_scan: AtomicU64,
+    scripts: ScriptLibrary,
     directory: Mutex<Directory>,
 }
 
 impl Shared {
     /// `seed` sets this process's client ids apart from other proxies'.
-    pub fn new(
-        workers: usize,
-        seed: u64,
-        _: std::sync::Arc<crate::descriptors::Descriptors>,
-        _: std::sync::Arc<ProcessMemory>,
-    ) -> Self {
+    pub fn new(workers: usize, seed: u64, descriptors: Arc<Descriptors>, memory: Arc<ProcessMemory>) -> Self {
         Self {
             workers,
+            joined: AtomicUsize::new(0),
             clients: AtomicUsize::new(0),
-            held_bytes: AtomicUsize::new(0),
-            backlog_bytes: AtomicUsize::new(0),
+            descriptors,
+            memory: ListenerMemory::new(memory),
             first_scan: AtomicU64::new(u64::MAX),
-            scripts_forgotten: AtomicU64::new(0),
-            scripts: Mutex::default(),
-            directory: Mutex::new(Directory::new(seed)),
+            scripts: ScriptLibrary::default(),
+            directory: Mutex::new(Directory::new(workers, seed)),
         }
     }
 
-    pub(super) fn scripts(&self) -> MutexGuard<'_, Library> {
-        self.scripts.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn workers(&self) -> usize {
+        self.workers
+    }
+
+    /// Gives a worker its number.
+    pub(super) fn join(&self) -> usize {
+        self.joined.fetch_add(1, Relaxed) % self.workers
+    }
+
+    pub(super) fn clients(&self) -> usize {
+        self.clients.load(Relaxed)
+    }
+
+    /// Returns how many there were before.
+    pub(super) fn add_client(&self) -> usize {
+        self.clients.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn remove_client(&self) {
+        self.clients.fetch_sub(1, Relaxed);
+    }
+
+    pub(super) fn descriptors(&self) -> &Arc<Descriptors> {
+        &self.descriptors
+    }
+
+    pub(super) fn memory(&self) -> &ListenerMemory {
+        &self.memory
+    }
+
+    pub(super) fn first_scan(&self) -> &AtomicU64 {
+        &self.first_scan
+    }
+
+    pub(super) fn scripts(&self) -> &ScriptLibrary {
+        &self.scripts
     }
 
     pub(super) fn directory(&self) -> MutexGuard<'_, Directory> {
-        self.directory
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.directory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -15,6 +15,16 @@ pub fn is_error(reply: &[u8]) -> bool {
     matches!(reply, [b'-' | b'!', ..])
 }
 
+/// The last reply, if it is an error. `preface` says how many come before it.
+pub fn last_error(replies: &[u8], preface: u32) -> Option<&[u8]> {
+    if preface == 0 {
+        return Some(replies).filter(|reply| is_error(reply));
+    }
+    let start = memchr::memrchr(b'\n', replies.strip_suffix(b"\n")?)? + 1;
+    let line = &replies[start..];
+    (line.starts_with(b"-") && frames(replies).last() == Some(line)).then_some(line)
+}
+
 pub fn is_null(reply: &[u8]) -> bool {
     matches!(reply, b"*-1\r\n" | b"$-1\r\n" | b"_\r\n")
 }

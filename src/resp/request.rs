@@ -10,6 +10,8 @@ use crate::command::Command;
 pub const EMPTY: &[u8] = b"*0\r\n";
 /// Redis's limit on an inline request and on a header line.
 const LONGEST_LINE: usize = 64 * 1024;
+/// Redis's limit on an argument from a client that has not logged in.
+pub const LONGEST_UNAUTHENTICATED: usize = 16_384;
 /// Redis's default `proto-max-bulk-len`.
 const LONGEST_BULK: usize = 512 << 20;
 
@@ -26,7 +28,7 @@ impl Bounds {
     pub fn new(request: usize, authenticated: bool) -> Self {
         let (arguments, bulk) = match authenticated {
             true => (i32::MAX as usize, LONGEST_BULK.max(request / 2)),
-            false => (10, 16_384),
+            false => (10, LONGEST_UNAUTHENTICATED),
         };
         Self {
             arguments,
@@ -218,15 +220,12 @@ impl<'a> Request<'a> {
 
     /// A copy in which `change` may replace each argument, given its index.
     pub fn rewrite(self, mut change: impl FnMut(usize, &[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
-        use std::borrow::Cow::{Borrowed, Owned};
-        let changed = |(index, old)| change(index, old).map_or(Borrowed(old), Owned);
-        write::request(
-            &self
-                .arguments()
-                .enumerate()
-                .map(changed)
-                .collect::<Vec<_>>(),
-        )
+        let mut out = Vec::with_capacity(self.0.len());
+        write::line_into(&mut out, b'*', self.count());
+        for (index, old) in self.arguments().enumerate() {
+            write::string_into(&mut out, b'$', change(index, old).as_deref().unwrap_or(old));
+        }
+        out
     }
 }
 
@@ -240,8 +239,7 @@ pub fn normalise(mut bytes: &[u8], out: &mut Vec<u8>) {
                 length
             }
             Ok(Found::Irregular(length)) => {
-                let arguments = irregular_arguments(&bytes[..length]).unwrap_or_default();
-                write::request_into(out, &arguments);
+                write_canonical(&bytes[..length], out);
                 length
             }
             Ok(Found::Partial) | Err(_) => return out.extend_from_slice(bytes),
@@ -250,18 +248,18 @@ pub fn normalise(mut bytes: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-fn irregular_arguments(request: &[u8]) -> Option<Vec<Vec<u8>>> {
-    if !request.starts_with(b"*") {
-        return inline::split(request);
-    }
-    let mut rest = &request[header_line(request)?.1..];
-    let mut arguments = Vec::new();
-    while let Some((length, start)) = header_line(rest) {
+fn write_canonical(request: &[u8], out: &mut Vec<u8>) {
+    let Some((count, start)) = header_line(request).filter(|_| request.starts_with(b"*")) else {
+        return write::request_into(out, &inline::split(request).unwrap_or_default());
+    };
+    write::line_into(out, b'*', count.unwrap_or(0).max(0));
+    let mut rest = &request[start..];
+    let arguments = std::iter::from_fn(|| {
+        let (length, start) = header_line(rest)?;
         let end = start + usize::try_from(length?).ok()?;
-        arguments.push(rest.get(start..end)?.to_vec());
-        rest = rest.get(end + 2..)?;
-    }
-    Some(arguments)
+        rest.split_off(..end + 2)?.get(start..end)
+    });
+    arguments.for_each(|argument| write::string_into(out, b'$', argument));
 }
 
 /// Redis searches its buffer as a C string, so a NUL hides the end of a line.
@@ -270,7 +268,8 @@ fn find_before_nul(byte: u8, bytes: &[u8]) -> Option<usize> {
 }
 
 fn find_inline(bytes: &[u8]) -> Result<Found, ProtocolError> {
-    match find_before_nul(b'\n', bytes) {
+    // Redis finds a longer line only if it ends within the read that passes the limit.
+    match find_before_nul(b'\n', &bytes[..bytes.len().min(2 * LONGEST_LINE)]) {
         None if bytes.len() > LONGEST_LINE => Err(ProtocolError::InlineTooBig),
         None => Ok(Found::Partial),
         Some(end) if inline::split(&bytes[..end]).is_none() => Err(ProtocolError::UnbalancedQuotes),

@@ -21,6 +21,12 @@ pub fn request_into<A: AsRef<[u8]>>(out: &mut Vec<u8>, arguments: &[A]) {
     }
 }
 
+/// The request that a line of words spells.
+#[cfg(test)]
+pub fn words(line: &str) -> Vec<u8> {
+    request(&line.split(' ').collect::<Vec<_>>())
+}
+
 /// A bulk (`$`) or verbatim (`=`) string.
 pub fn string(kind: u8, text: &[u8]) -> Vec<u8> {
     let mut out = Vec::new();
@@ -34,13 +40,13 @@ pub fn integer(number: impl itoa::Integer) -> Vec<u8> {
     out
 }
 
-fn string_into(out: &mut Vec<u8>, kind: u8, text: &[u8]) {
+pub(super) fn string_into(out: &mut Vec<u8>, kind: u8, text: &[u8]) {
     line_into(out, kind, text.len());
     out.extend_from_slice(text);
     out.extend_from_slice(b"\r\n");
 }
 
-fn line_into(out: &mut Vec<u8>, kind: u8, number: impl itoa::Integer) {
+pub(super) fn line_into(out: &mut Vec<u8>, kind: u8, number: impl itoa::Integer) {
     out.push(kind);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
     out.extend_from_slice(b"\r\n");

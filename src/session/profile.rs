@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::address::Address;
 use crate::command::Class;
-use crate::resp::request::Request;
+use crate::resp::request::{LONGEST_UNAUTHENTICATED, Request};
 use crate::resp::{integer, is_word, write};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,6 +47,11 @@ pub struct Change<'a> {
 }
 
 impl Profile {
+    #[inline]
+    pub fn owes_login(&self) -> bool {
+        matches!(self.login, Login::Owed)
+    }
+
     /// `None` if the request is malformed, so that Redis will reject it.
     pub fn after<'a>(&self, class: Class, request: Request<'a>) -> Option<Change<'a>> {
         let (mut profile, mut name) = (self.clone(), None);
@@ -92,6 +97,12 @@ impl Profile {
 }
 
 impl Login {
+    /// Whether Redis would refuse these credentials for their size, as a new link's first request.
+    pub fn is_oversized(&self) -> bool {
+        let longest = |known: &Credentials| known.password.len().max(self.user().len());
+        matches!(self, Self::Password(known) if longest(known) > LONGEST_UNAUTHENTICATED)
+    }
+
     pub fn auth(&self) -> Option<Vec<u8>> {
         let Self::Password(credentials) = self else {
             return None;

@@ -57,7 +57,7 @@ impl Spin {
         }
         if let Some(&token) = served.first() {
             let socket =
-                &mut self.sockets[usize::from(matches!(token, Source::Socket(Token::Link(..))))];
+                &mut self.sockets[usize::from(matches!(token, Source::Socket(Token::Link(_))))];
             let alone = socket.replace(token) == Some(token) && served.len() == 1;
             let quick = self.allowed && alone && bytes <= SMALL && gap <= QUICK;
             self.streak = if quick {
@@ -73,6 +73,8 @@ impl Spin {
 
 #[cfg(test)]
 mod tests {
+    use slotmap::KeyData;
+
     use super::*;
 
     /// Of 10,000 round trips that the clients make in turn, how many end in a spin.
@@ -81,9 +83,9 @@ mod tests {
         let mut spin = Spin::new(allowed, now);
         let round_trip = |round: &usize| {
             now += think;
-            spin.after(&[Token::Client(round % clients).into()], 30, now);
+            spin.after(&[Token::Client(KeyData::from_ffi((round % clients) as u64).into()).into()], 30, now);
             now += Duration::from_micros(30);
-            spin.after(&[Token::Link(0, 0).into()], 5, now)
+            spin.after(&[Token::Link(Default::default()).into()], 5, now)
         };
         (0..10_000).filter(round_trip).count()
     }

@@ -1,0 +1,67 @@
+//! Paces new connections, so that a crowd neither overflows the server's accept backlog, which
+//! costs each dropped connection a second, nor keeps the worker from its other clients.
+
+use std::collections::VecDeque;
+
+use crate::relay::key::LinkKey;
+
+/// How many links may be waiting for the server's first word. Redis's stock backlog is 511.
+const MOST_OPENING: usize = 128;
+/// The same for private links, which so leave room for those that many clients wait for.
+const MOST_PRIVATE: usize = 96;
+
+#[derive(Debug, Default)]
+pub(super) struct Dials {
+    /// These two may hold links that have been closed since.
+    urgent: VecDeque<LinkKey>,
+    private: VecDeque<LinkKey>,
+    opening: Vec<LinkKey>,
+}
+
+impl Dials {
+    pub fn push(&mut self, link: LinkKey, urgent: bool) {
+        match urgent {
+            true => self.urgent.push_back(link),
+            false => self.private.push_back(link),
+        }
+    }
+
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        (!self.urgent.is_empty() && self.opening.len() < MOST_OPENING)
+            || (!self.private.is_empty() && self.opening.len() < MOST_PRIVATE)
+    }
+
+    /// The next link to dial. Call [`Dials::finish`] when it has answered or is closed.
+    #[inline]
+    pub fn start(&mut self) -> Option<LinkKey> {
+        if !self.is_due() {
+            return None;
+        }
+        let link = self.urgent.pop_front().or_else(|| self.private.pop_front())?;
+        self.opening.push(link);
+        Some(link)
+    }
+
+    #[inline]
+    pub fn finish(&mut self, link: LinkKey) {
+        self.opening.retain(|&other| other != link);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::relay::fixture::link_keys;
+
+    #[test]
+    fn a_crowd_of_private_links_waits_and_lets_a_shared_one_pass() {
+        let ([shared, private @ ..], mut dials) = (link_keys::<200>(), Dials::default());
+        private.iter().for_each(|&link| dials.push(link, false));
+        assert_eq!(std::iter::from_fn(|| dials.start()).count(), MOST_PRIVATE);
+        dials.push(shared, true);
+        assert_eq!([dials.start(), dials.start()], [Some(shared), None]);
+        [shared, private[0]].map(|link| dials.finish(link));
+        assert_eq!(dials.start(), Some(private[MOST_PRIVATE]));
+    }
+}

@@ -1,0 +1,69 @@
+//! One link's part in the split-brain guard: whose writes its next WAIT confirms.
+
+use crate::relay::key::ClientKey;
+
+#[derive(Debug, Default)]
+pub(in crate::relay) struct Confirmation {
+    /// Clients with withheld replies that the next WAIT releases.
+    clients: Vec<ClientKey>,
+    /// The link has writes that no WAIT follows yet.
+    due: bool,
+    /// How many replicas the last WAIT asked for.
+    asked: u32,
+    /// An ACL refuses WAIT.
+    forbidden: bool,
+}
+
+impl Confirmation {
+    pub fn add(&mut self, client: ClientKey) {
+        if self.clients.last() != Some(&client) {
+            self.clients.push(client);
+        }
+    }
+
+    pub fn clients(&self) -> &[ClientKey] {
+        &self.clients
+    }
+
+    #[inline]
+    pub fn is_awaited(&self) -> bool {
+        !self.clients.is_empty()
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = ClientKey> {
+        self.clients.drain(..)
+    }
+
+    #[inline]
+    pub fn set_due(&mut self) {
+        self.due = true;
+    }
+
+    #[inline]
+    pub fn take_due(&mut self) -> bool {
+        std::mem::take(&mut self.due)
+    }
+
+    /// Nobody waits for a WAIT any more. One that was still due could land inside a MULTI.
+    pub fn cancel(&mut self) {
+        self.due = false;
+        self.clients.clear();
+    }
+
+    pub fn asked(&self) -> u32 {
+        self.asked
+    }
+
+    pub fn set_asked(&mut self, replicas: u32) {
+        self.asked = replicas;
+    }
+
+    #[inline]
+    pub fn is_forbidden(&self) -> bool {
+        self.forbidden
+    }
+
+    pub fn set_forbidden(&mut self, forbidden: bool) {
+        self.forbidden = forbidden;
+    }
+}
