@@ -16,6 +16,7 @@
 //! ```
 
 mod client;
+mod crowd;
 mod deployment;
 mod endpoint;
 mod http;
@@ -32,6 +33,7 @@ mod value;
 mod wait;
 
 pub use client::{Client, encode};
+pub use crowd::{Crowd, CrowdCost, PhaseCost};
 pub use deployment::{Deployment, DeploymentBuilder, Place};
 pub use endpoint::Endpoint;
 pub use http::{Response, http_get};

@@ -92,6 +92,21 @@ impl Proxy {
         });
     }
 
+    /// Waits until a client has been closed for this reason.
+    #[track_caller]
+    pub fn wait_closed(&self, reason: &str) {
+        let selector = format!("masterline_clients_closed_total{{reason=\"{reason}\"}}");
+        self.wait_metric(&selector, 1.0);
+    }
+
+    /// Returns once a proxy with one worker has seen the requests that were sent before the call.
+    ///
+    /// It has by the time that it answers a newer client, and QUIT needs no master.
+    #[track_caller]
+    pub fn wait_caught_up(&self) {
+        assert_eq!(self.client().run("QUIT"), "OK");
+    }
+
     /// Waits until the admin port answers, with or without a master.
     #[track_caller]
     pub fn wait_listening(&self) {

@@ -192,6 +192,29 @@ impl Server {
             .unwrap_or(0)
     }
 
+    #[track_caller]
+    pub fn blocked_clients(&self) -> usize {
+        let count = self.info("blocked_clients").expect("INFO lacks a field");
+        count.parse().expect("INFO has a malformed count")
+    }
+
+    /// Bytes sent to this server over IPv4 that are still in the kernel's buffers, at either end.
+    pub fn unread_bytes(&self) -> usize {
+        let table = fs::read_to_string("/proc/net/tcp").expect("cannot read /proc/net/tcp");
+        let port = format!(":{:04X}", self.port());
+        let unread = |row: &str| {
+            let columns: Vec<_> = row.split_whitespace().collect();
+            let (to_send, to_read) = columns.get(4)?.split_once(':')?;
+            let queue = match (columns[1].ends_with(&port), columns[2].ends_with(&port)) {
+                (true, _) => to_read,
+                (_, true) => to_send,
+                _ => return None,
+            };
+            usize::from_str_radix(queue, 16).ok()
+        };
+        table.lines().filter_map(unread).sum()
+    }
+
     pub fn is_master(&self) -> bool {
         self.ask(["ROLE"])
             .is_some_and(|role| role.items()[0] == "master")

@@ -6,8 +6,9 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Lets this process, and those that it starts later, open as many descriptors as the system allows.
+/// Returns that number.
 #[track_caller]
-pub fn raise_descriptor_limit(needed: u64) {
+pub fn raise_descriptor_limit(needed: u64) -> u64 {
     let maximum = getrlimit(Resource::Nofile).maximum;
     assert!(
         maximum.is_none_or(|most| most >= needed),
@@ -21,6 +22,7 @@ pub fn raise_descriptor_limit(needed: u64) {
         },
     )
     .expect("cannot raise the limit");
+    maximum.unwrap_or(u64::MAX)
 }
 
 #[derive(Clone, Copy, Debug)]

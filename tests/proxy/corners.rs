@@ -1,7 +1,11 @@
 //! Rare orders of events, each of which could break a promise.
 
+mod expiry;
+mod full_socket;
 mod guard;
+mod kills;
 mod logins;
+mod overlaps;
 mod probes;
 mod promotion;
 mod pushes;
@@ -11,10 +15,10 @@ mod stalls;
 use testkit::{Deployment, DeploymentBuilder, PATIENCE};
 
 /// A master that no stall gets replaced.
-fn lone_master() -> DeploymentBuilder {
+pub fn lone_master() -> DeploymentBuilder {
     steady().replicas(0).sentinels(1)
 }
 
-fn steady() -> DeploymentBuilder {
+pub fn steady() -> DeploymentBuilder {
     Deployment::builder().down_after(PATIENCE)
 }

@@ -1,13 +1,23 @@
 //! One client misbehaves or overreaches, while a bystander's requests keep being answered.
 
+mod crowds;
+mod descriptors;
+mod floods;
 mod growth;
 mod limits;
+mod output_limits;
+mod strangers;
+mod totals;
 
+use std::convert::identity;
 use std::io::Read;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use std::{iter, thread};
 
-use testkit::{Client, Deployment, Load, Place, Proxy, encode, raise_descriptor_limit, wait_until};
+use testkit::{
+    Client, Deployment, Endpoint, Load, Place, Proxy, encode, raise_descriptor_limit, wait_until,
+};
 
 use crate::proxy_for;
 
@@ -16,11 +26,42 @@ const MIB: usize = 1 << 20;
 /// These tests keep a core busy, so they take turns and leave the rest to the failover tests.
 static TURN: Mutex<()> = Mutex::new(());
 
+fn take_turn() -> MutexGuard<'static, ()> {
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn set(key: &str, size: usize) -> Vec<u8> {
+    encode([b"SET".as_slice(), key.as_bytes(), &vec![b'x'; size]])
+}
+
+/// Has all clients at once send `opening`, and then `block` this many times, without reading.
+///
+/// A client stops early if it is closed, or if the proxy takes nothing from it for a second.
+fn flood(clients: &mut [Client], opening: &[u8], block: &[u8], times: usize) {
+    thread::scope(|scope| {
+        for client in clients {
+            scope.spawn(move || {
+                let give_up = Some(Duration::from_secs(1));
+                client.socket().set_write_timeout(give_up).unwrap();
+                let mut pieces = iter::once(opening).chain(iter::repeat_n(block, times));
+                pieces.all(|piece| client.try_send_raw(piece).is_ok())
+            });
+        }
+    });
+}
+
+/// The start of a SET whose value has `size` bytes.
+fn set_header(size: usize) -> Vec<u8> {
+    format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${size}\r\n").into_bytes()
+}
+
 /// A proxy under a cap on memory, with a bystander.
 struct Street {
     bystander: Load,
     proxy: Proxy,
     redis: Deployment,
+    /// The way in for a client that logs in as the bystander does.
+    endpoint: Endpoint,
     /// Memory and descriptors before the trouble.
     calm: (usize, usize),
     _turn: MutexGuard<'static, ()>,
@@ -33,14 +74,20 @@ impl Street {
 
     /// `limits` are keys of `[route.limits]`, and `caps` are flags of `prlimit`.
     fn with(limits: &str, caps: &[&str]) -> Self {
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let redis = Deployment::single();
+        let route = format!("[route.limits]\n{limits}");
+        Self::on(Deployment::single(), identity, &route, caps)
+    }
+
+    /// `login` adds the bystander's credentials, and `route` continues the config file.
+    fn on(redis: Deployment, login: fn(Endpoint) -> Endpoint, route: &str, caps: &[&str]) -> Self {
+        let turn = take_turn();
         let prefix = [&["prlimit", "--data=4000000000"], caps].concat();
         let proxy = proxy_for(&redis)
-            .route(&format!("[route.limits]\n{limits}"))
+            .route(route)
             .place(Place::new("127.0.0.1", &prefix))
             .start();
-        let bystander = Load::builder(proxy.endpoint())
+        let endpoint = login(proxy.endpoint());
+        let bystander = Load::builder(endpoint.clone())
             .writers(1)
             .readers(1)
             .start();
@@ -49,9 +96,32 @@ impl Street {
             bystander,
             proxy,
             redis,
+            endpoint,
             calm,
             _turn: turn,
         }
+    }
+
+    /// Clients that have each had a reply.
+    fn clients(&self, count: usize) -> Vec<Client> {
+        let mut clients: Vec<_> = (0..count).map(|_| self.endpoint.connect()).collect();
+        for client in &mut clients {
+            assert_eq!(client.run("PING"), "PONG");
+        }
+        clients
+    }
+
+    /// Waits until the proxy takes in no more than the bystander's trickle, from clients or Redis.
+    fn wait_flood_over(&self) {
+        let mut moved = 0;
+        wait_until("the flood to end", || {
+            assert_eq!(self.proxy.exit_status(), None, "the proxy ended");
+            (0..10).for_each(|_| self.bystander.wait_flowing());
+            let from_clients = self.proxy.metric("masterline_received_bytes_total") as usize;
+            let from_redis = self.redis.node(0).info("total_net_output_bytes").unwrap();
+            let total = from_clients + from_redis.parse::<usize>().unwrap();
+            total - std::mem::replace(&mut moved, total) < MIB
+        });
     }
 
     /// Stores `size` bytes under `big`.
@@ -74,6 +144,7 @@ impl Street {
     /// While the trouble lasts, the bystander is answered and memory has stayed below `bytes`.
     #[track_caller]
     fn assert_coping(&self, bytes: usize) {
+        assert_eq!(self.proxy.exit_status(), None, "the proxy ended");
         self.bystander.wait_flowing();
         let peak = self.proxy.usage().peak_rss();
         assert!(peak < bytes, "the proxy reached {} MiB", peak / MIB);

@@ -56,6 +56,26 @@ fn with_the_size_of_a_value() {
     });
 }
 
+#[test]
+fn with_the_prefixes_that_a_client_tracks() {
+    assert_linear(200, |client, count| {
+        for number in 0..count {
+            let track = format!("CLIENT TRACKING ON BCAST PREFIX p{number}:");
+            assert_eq!(client.run(&track), "OK");
+        }
+        0
+    });
+}
+
+/// `small` and `large` are the proxy's CPU time for one job and for ten times that.
+#[track_caller]
+pub fn assert_proportionate(what: &str, small: Duration, large: Duration) {
+    assert!(
+        large < 30 * small + Duration::from_millis(500),
+        "{what}: {small:?} grew to {large:?}"
+    );
+}
+
 /// `job` does the work at one size, and returns how many bytes it sent.
 #[track_caller]
 fn assert_linear(usual: usize, job: fn(&mut Client, usize) -> usize) {
@@ -66,10 +86,7 @@ fn assert_linear(usual: usize, job: fn(&mut Client, usize) -> usize) {
         let bytes = job(&mut street.proxy.client(), size);
         (usage.cpu_time() - before, bytes)
     });
-    assert!(
-        large < 30 * small + Duration::from_millis(500),
-        "{small:?} grew to {large:?}"
-    );
+    assert_proportionate("the job", small, large);
     street.assert_coping(street.calm.0 + 32 * MIB + 4 * bytes);
     street.assert_unharmed();
 }

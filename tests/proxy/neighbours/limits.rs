@@ -1,8 +1,8 @@
 //! Past each limit: a refusal that touches only the client at fault, and a metric.
 
-use testkit::{Client, Proxy, Value, encode, server_lacks};
+use testkit::{Client, Value, encode, server_lacks};
 
-use super::{MIB, Street};
+use super::{MIB, Street, set};
 use crate::fate::Stage;
 
 #[test]
@@ -19,7 +19,7 @@ fn a_client_past_the_limit_on_clients_is_turned_away() {
         .read()
         .assert_error("ERR max number of clients reached");
     extra.assert_closed();
-    wait_closed(&street.proxy, "client_limit");
+    street.proxy.wait_closed("client_limit");
 
     drop(admitted);
     street.proxy.wait_serving();
@@ -35,7 +35,7 @@ fn a_request_past_its_limit_is_refused_before_it_has_arrived() {
     client.send_raw(&set("beyond", 2 * MIB)[..100]);
     client.read().assert_error("ERR");
     client.assert_closed();
-    wait_closed(&street.proxy, "request_limit");
+    street.proxy.wait_closed("request_limit");
     street.assert_unharmed();
 }
 
@@ -49,7 +49,7 @@ fn a_transaction_past_the_request_limit_does_not_run() {
     ]
     .concat();
     overreach(&mut street.proxy.client(), &transaction);
-    wait_closed(&street.proxy, "request_limit");
+    street.proxy.wait_closed("request_limit");
     assert_eq!(street.proxy.client().run("GET k"), Value::Null);
     street.assert_unharmed();
 }
@@ -62,7 +62,7 @@ fn the_client_that_fills_the_hold_is_the_one_closed() {
     before.send_all(&["INCR before"]);
     overreach(&mut flooder, &set("flood", 1000).repeat(4000));
     after.send_all(&["INCR after"]);
-    wait_closed(&stage.proxy, "held_limit");
+    stage.proxy.wait_closed("held_limit");
 
     stage.recover();
     assert_eq!([before.read(), after.read()], [1, 1]);
@@ -118,14 +118,10 @@ fn backlog_closes_the_glutton(limit: &str) {
     glutton.send_all(&["GET big"; 8]);
     other.send(["INCR", "behind"]);
     street.proxy.thaw();
-    wait_closed(&street.proxy, "backlog_limit");
+    street.proxy.wait_closed("backlog_limit");
     assert_eq!(other.read(), 1);
     assert!(glutton.read_to_end().len() < 8 * 32 * MIB);
     street.assert_unharmed();
-}
-
-fn set(key: &str, size: usize) -> Vec<u8> {
-    encode([b"SET".as_slice(), key.as_bytes(), &vec![b'x'; size]])
 }
 
 /// Sends what it can of `requests`, and waits for the close.
@@ -134,12 +130,4 @@ fn overreach(client: &mut Client, requests: &[u8]) {
     // The close may come before the last byte has left.
     let _ = client.try_send_raw(requests);
     client.read_to_end();
-}
-
-#[track_caller]
-fn wait_closed(proxy: &Proxy, reason: &str) {
-    proxy.wait_metric(
-        &format!("masterline_clients_closed_total{{reason=\"{reason}\"}}"),
-        1.0,
-    );
 }
