@@ -19,13 +19,13 @@ mod history;
 mod input;
 mod journal;
 mod node;
-mod panel;
 mod replicas;
 mod schedule;
+mod sentinel_set;
+mod sentinel_view;
 #[cfg(test)]
 mod tests;
 mod timeline;
-mod witness;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -36,11 +36,11 @@ use crate::status::{Failures, Incident};
 use crate::topology::{Gate, Guard, Signal, Topology};
 use election::Election;
 use event::Event;
-use gate::Obstacle;
+use gate::HoldReason;
 use generation::Generation;
 use journal::Journal;
 use node::Node;
-use panel::Panel;
+use sentinel_set::SentinelSet;
 
 pub use event::Channel;
 pub use input::{
@@ -61,7 +61,7 @@ pub struct Discovery {
     workers: usize,
     /// Configured, or learned from the first sentinel that answered.
     name: Option<String>,
-    panel: Panel,
+    sentinels: SentinelSet,
     election: Election,
     nodes: BTreeMap<Address, Node>,
     generation: Option<Generation>,
@@ -69,11 +69,11 @@ pub struct Discovery {
     replicas: Vec<Listed>,
     down_after: Duration,
     gate: Gate,
-    obstacle: Option<Obstacle>,
+    hold_reason: Option<HoldReason>,
     /// A leader has told a replica to take over since the gate was last open.
     promotion_sent: bool,
-    asked_to_vouch: bool,
-    sentry: guard::Sentry,
+    lease_wanted: bool,
+    guard_policy: guard::GuardPolicy,
     journal: Journal,
     /// When each logged concern last applied.
     topics: BTreeMap<explain::Topic, Instant>,
@@ -116,23 +116,23 @@ pub struct Now {
 impl Discovery {
     /// `workers` is how many accounts of each change of master to expect.
     pub fn new(settings: Settings, workers: usize, now: Instant) -> Self {
-        let mut panel = Panel::default();
-        panel.seed(&settings.seeds, now);
+        let mut sentinels = SentinelSet::default();
+        sentinels.seed(&settings.seeds, now);
         Self {
             name: settings.name.clone(),
             settings,
             workers,
-            panel,
+            sentinels,
             election: Election::default(),
             nodes: BTreeMap::new(),
             generation: None,
             replicas: Vec::new(),
             down_after: STOCK_DOWN_AFTER,
             gate: Gate::Shut { since: now },
-            obstacle: Some(Obstacle::NothingElected),
+            hold_reason: Some(HoldReason::NothingElected),
             promotion_sent: false,
-            asked_to_vouch: false,
-            sentry: guard::Sentry::default(),
+            lease_wanted: false,
+            guard_policy: guard::GuardPolicy::default(),
             journal: Journal::default(),
             topics: BTreeMap::new(),
             suspected: None,
@@ -157,7 +157,7 @@ impl Discovery {
                 if let Err(problem) = &result {
                     self.sentinel_failures.count(problem.cause);
                 }
-                self.panel.handle_report(&sentinel, asked, result, now);
+                self.sentinels.handle_report(&sentinel, asked, result, now);
             }
             Input::Probe {
                 node,
@@ -165,12 +165,12 @@ impl Discovery {
                 result,
             } => self.handle_probe(&node, asked, result),
             Input::Hearing { sentinel, hearing } => {
-                if let Some(witness) = self.panel.witnesses.get_mut(&sentinel)
-                    && witness.hearing != hearing
+                if let Some(view) = self.sentinels.views.get_mut(&sentinel)
+                    && view.hearing != hearing
                 {
                     // Events may have been missed.
-                    witness.cadence.hurry(now);
-                    witness.hearing = hearing;
+                    view.cadence.hurry(now);
+                    view.hearing = hearing;
                 }
             }
             Input::Event {
@@ -179,7 +179,7 @@ impl Discovery {
                 payload,
             } => self.handle_event(sentinel, channel, payload, now),
             Input::Signal(Signal::Suspect) => self.handle_suspicion(now),
-            Input::Signal(Signal::LeaseWanted) => self.asked_to_vouch = true,
+            Input::Signal(Signal::LeaseWanted) => self.lease_wanted = true,
             Input::Signal(Signal::Resumed(pause)) => self.journal.handle_pause(pause),
         }
     }
@@ -191,13 +191,13 @@ impl Discovery {
             self.held += instant - self.advanced;
         }
         self.advanced = instant;
-        self.panel.prune(instant);
+        self.sentinels.prune(instant);
         self.elect(instant);
         self.confirm(now);
         self.update_gate(instant);
         self.update_doubt(instant);
         self.update_replicas(instant);
-        self.keep_journal(now);
+        self.update_journal(now);
         self.ask(instant);
         self.announce_concerns(instant);
     }
@@ -220,7 +220,7 @@ impl Discovery {
                 .as_ref()
                 .map(|generation| generation.master.clone()),
             gate: self.gate,
-            guard: self.sentry.guard(&self.settings).map(|guard| Guard {
+            guard: self.guard_policy.guard(&self.settings).map(|guard| Guard {
                 replicas: guard.replicas,
                 strict: self.settings.durability == Durability::Replicated,
             }),
@@ -231,7 +231,7 @@ impl Discovery {
 
     /// Whether connections to this sentinel are still wanted.
     pub fn follows_sentinel(&self, address: &Address) -> bool {
-        self.panel.witnesses.contains_key(address)
+        self.sentinels.views.contains_key(address)
     }
 
     /// Whether a connection to this node is still wanted.
@@ -240,7 +240,7 @@ impl Discovery {
     }
 
     fn handle_settings(&mut self, settings: Settings, now: Instant) {
-        self.panel.seed(&settings.seeds, now);
+        self.sentinels.seed(&settings.seeds, now);
         self.settings = settings;
         self.handle_suspicion(now);
     }
@@ -278,27 +278,29 @@ impl Discovery {
     fn handle_event(&mut self, sentinel: Address, channel: Channel, payload: String, now: Instant) {
         let name = self.name.as_deref();
         let event = name.and_then(|name| Event::parse(channel, &payload, name));
-        let (Some(event), Some(witness)) = (event, self.panel.witnesses.get_mut(&sentinel)) else {
+        let (Some(event), Some(view)) = (event, self.sentinels.views.get_mut(&sentinel)) else {
             return;
         };
-        if (witness.problem.as_ref()).is_some_and(|problem| problem.cause == Cause::Stranger) {
+        if (view.problem.as_ref()).is_some_and(|problem| problem.cause == Cause::Stranger) {
             return;
         }
-        witness.handle_event(&event, now);
+        view.handle_event(&event, now);
         // Sentinels go on telling of a failover long after we have followed it, and one that is
         // known under two addresses tells everything twice.
-        let behind =
-            (witness.report.as_ref().zip(self.generation.as_ref())).is_some_and(|(r, t)| {
-                let lagging = r.claim.epoch < t.epoch || r.progress == Progress::Promoted;
-                lagging && r.claim.epoch <= t.epoch && event.master != t.master.address
-            });
+        let behind = (view.report.as_ref().zip(self.generation.as_ref())).is_some_and(|(r, t)| {
+            let lagging = r.claim.epoch < t.epoch || r.progress == Progress::Promoted;
+            lagging && r.claim.epoch <= t.epoch && event.master != t.master.address
+        });
         let in_use = self
             .generation
             .as_ref()
             .map(|generation| &generation.master.address);
         self.promotion_sent |= channel == Channel::PromotionSent && Some(&event.master) == in_use;
         let followed = channel == Channel::SwitchMaster && event.subject.as_ref() == in_use;
-        let twin = !self.panel.members().any(|(member, _)| *member == sentinel);
+        let twin = !self
+            .sentinels
+            .members()
+            .any(|(member, _)| *member == sentinel);
         if !(behind || followed || twin || event.is_about_roster()) {
             (self.journal.timeline).record(sentinel, channel, payload, now);
         }
@@ -312,10 +314,10 @@ impl Discovery {
     /// The report with the longest down-after, since sentinels may be configured differently.
     fn best_report(&self) -> Option<&Report> {
         let reports = self
-            .panel
-            .witnesses
+            .sentinels
+            .views
             .values()
-            .filter_map(|w| w.report.as_ref());
+            .filter_map(|view| view.report.as_ref());
         reports.max_by_key(|report| report.down_after)
     }
 

@@ -5,11 +5,11 @@
 mod codec;
 mod driver;
 mod failure;
-mod line;
-mod listen;
+mod peer_connection;
 mod poll;
 mod probe;
 pub mod query;
+mod subscription;
 
 use std::time::Instant;
 

@@ -5,16 +5,18 @@
 use std::time::{Duration, Instant};
 
 use super::input::{Claim, Progress};
-use super::panel::Panel;
-use super::witness::Witness;
+use super::sentinel_set::SentinelSet;
+use super::sentinel_view::SentinelView;
 use crate::address::Address;
 
 /// The first answer may be stale, so the first choice waits this long for a majority.
 const FIRST_CHOICE_WAIT: Duration = Duration::from_millis(500);
-/// A promotion that only the leader knows is undone if the leader dies.
+/// How long a promotion that only the leader reports waits for a second sentinel. It is undone if
+/// the leader dies.
 const FOLLOWER_WAIT: Duration = Duration::from_secs(1);
-/// Hellos correct a sentinel that is merely behind within 2 s.
-const LASTING: Duration = Duration::from_secs(5);
+/// How long a majority must keep to a lower epoch before it wins. Hello messages correct a sentinel
+/// that is merely behind within 2 s.
+const MAJORITY_OVERRULES_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(super) struct Election {
@@ -41,17 +43,17 @@ impl Election {
     }
 
     /// Returns whether the elected claim changed.
-    pub fn update(&mut self, panel: &Panel, now: Instant) -> bool {
-        if self.elected.is_none() && !self.has_heard_enough(panel, now) {
+    pub fn update(&mut self, sentinels: &SentinelSet, now: Instant) -> bool {
+        if self.elected.is_none() && !self.has_heard_enough(sentinels, now) {
             return false;
         }
         self.overruled.retain(|(address, claim)| {
-            panel.witnesses.get(address).and_then(Witness::claim) == Some(claim)
+            sentinels.views.get(address).and_then(SentinelView::claim) == Some(claim)
         });
-        let Some(highest) = self.highest(panel) else {
+        let Some(highest) = self.highest(sentinels) else {
             return false;
         };
-        let claim = self.lasting_majority(panel, &highest, now);
+        let claim = self.lasting_majority(sentinels, &highest, now);
         let claim = claim.unwrap_or(highest);
         let mut since = now;
         if let Some(before) = &self.elected {
@@ -69,22 +71,22 @@ impl Election {
         true
     }
 
-    fn has_heard_enough(&mut self, panel: &Panel, now: Instant) -> bool {
-        let reported = panel.count(|witness| witness.report.is_some());
-        let awaited = panel.count(|w| w.report.is_none() && w.problem.is_none());
+    fn has_heard_enough(&mut self, sentinels: &SentinelSet, now: Instant) -> bool {
+        let reported = sentinels.count(|view| view.report.is_some());
+        let awaited = sentinels.count(|view| view.report.is_none() && view.problem.is_none());
         if reported == 0 {
             return false;
         }
         let first = *self.first_report.get_or_insert(now);
-        2 * reported > panel.count(|_| true) || awaited == 0 || now - first >= FIRST_CHOICE_WAIT
+        2 * reported > sentinels.count(|_| true) || awaited == 0 || now - first >= FIRST_CHOICE_WAIT
     }
 
     /// One epoch can carry two addresses: sentinels spell a node differently, or one failed to
     /// resolve the new master and kept the old. Votes decide, and then the newer address.
-    fn highest(&self, panel: &Panel) -> Option<Claim> {
+    fn highest(&self, sentinels: &SentinelSet) -> Option<Claim> {
         let current = self.elected.as_ref().map(|elected| &elected.claim);
-        let ballots: Vec<&Claim> = (panel.members())
-            .filter_map(|(address, witness)| self.ballot(address, witness))
+        let ballots: Vec<&Claim> = (sentinels.members())
+            .filter_map(|(address, view)| self.ballot(address, view))
             .collect();
         let rank = |claim: &&Claim| {
             let votes = ballots.iter().filter(|ballot| *ballot == claim).count();
@@ -95,31 +97,38 @@ impl Election {
         candidates.max_by_key(rank).cloned()
     }
 
-    fn ballot<'a>(&self, address: &Address, witness: &'a Witness) -> Option<&'a Claim> {
-        let report = witness.report.as_ref()?;
+    fn ballot<'a>(&self, address: &Address, view: &'a SentinelView) -> Option<&'a Claim> {
+        let report = view.report.as_ref()?;
         let spread = report.progress != Progress::Promoted
             || report.other_sentinels == 0
-            || witness.promoted_for() >= FOLLOWER_WAIT
+            || view.promoted_for() >= FOLLOWER_WAIT
             || (self.elected.as_ref()).is_some_and(|e| report.claim.epoch <= e.claim.epoch);
         let overruled = self.overruled.iter().any(|(other, _)| other == address);
         (spread && !overruled).then_some(&report.claim)
     }
 
     /// A lower epoch for the same node is taken at once, lest the next failover look stale.
-    fn lasting_majority(&mut self, panel: &Panel, highest: &Claim, now: Instant) -> Option<Claim> {
-        let backers = |claim: &Claim| panel.count(|w| w.is_reachable() && w.claim() == Some(claim));
-        let lower = (panel.witnesses.values().filter_map(Witness::claim))
+    fn lasting_majority(
+        &mut self,
+        sentinels: &SentinelSet,
+        highest: &Claim,
+        now: Instant,
+    ) -> Option<Claim> {
+        let backers = |claim: &Claim| {
+            sentinels.count(|view| view.is_reachable() && view.claim() == Some(claim))
+        };
+        let lower = (sentinels.views.values().filter_map(SentinelView::claim))
             .filter(|claim| claim.epoch < highest.epoch)
-            .find(|claim| panel.is_majority(backers(claim)));
+            .find(|claim| sentinels.is_majority(backers(claim)));
         let standing = self.dissent.take();
         let lower = lower?.clone();
         let since = (standing.filter(|(claim, _)| *claim == lower)).map_or(now, |(_, at)| at);
-        if lower.address != highest.address && now - since < LASTING {
+        if lower.address != highest.address && now - since < MAJORITY_OVERRULES_AFTER {
             self.dissent = Some((lower, since));
             return None;
         }
-        self.overruled = (panel.witnesses.iter())
-            .filter_map(|(address, witness)| Some((address.clone(), witness.claim()?.clone())))
+        self.overruled = (sentinels.views.iter())
+            .filter_map(|(address, view)| Some((address.clone(), view.claim()?.clone())))
             .filter(|(_, claim)| claim.epoch > lower.epoch)
             .collect();
         Some(lower)

@@ -4,9 +4,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::gate::{Obstacle, STUCK_AFTER};
+use super::gate::{HoldReason, STUCK_AFTER};
 use super::input::{Cause, Hearing, Role};
-use super::witness::Witness;
+use super::sentinel_view::SentinelView;
 use super::{Action, Discovery, STALL};
 use crate::address::Address;
 use crate::status::{self, GuardReason, RouteStatus, State};
@@ -47,14 +47,14 @@ impl Discovery {
             down_after_seconds: report.map(|report| report.down_after.as_secs_f64()),
             hold_timeout_seconds: self.hold_timeout().as_secs_f64(),
             held_seconds: self.held.as_secs_f64(),
-            sentinels: (self.panel.members())
-                .map(|(address, witness)| self.sentinel_status(address, witness))
+            sentinels: (self.sentinels.members())
+                .map(|(address, view)| self.sentinel_status(address, view))
                 .collect(),
             replicas: self
                 .assess_replicas(now)
                 .map(|(_, status)| status)
                 .collect(),
-            guard: self.sentry.guard(&self.settings),
+            guard: self.guard_policy.guard(&self.settings),
             sentinel_failures: self.sentinel_failures,
             redis_failures: self.redis_failures,
             incidents: Vec::new(),
@@ -80,14 +80,12 @@ impl Discovery {
         let mut concerns = Vec::new();
         let waiting_if = |waits| if waits { "waiting for a master: " } else { "" };
         let waiting = waiting_if(self.election.elected().is_none());
-        for (address, witness) in self.panel.members() {
-            let lacks = witness.roster.as_ref().and_then(|r| r.lacks.as_ref());
-            if let Some(problem) = witness.problem.as_ref().or(lacks) {
+        for (address, view) in self.sentinels.members() {
+            let lacks = view.roster.as_ref().and_then(|r| r.lacks.as_ref());
+            if let Some(problem) = view.problem.as_ref().or(lacks) {
                 let text = format!("{waiting}sentinel {address} {}", problem.text);
                 concerns.push((Topic::Sentinel(problem.cause), text));
-            } else if let (Hearing::Forbidden(why), true) =
-                (&witness.hearing, witness.is_reachable())
-            {
+            } else if let (Hearing::Forbidden(why), true) = (&view.hearing, view.is_reachable()) {
                 let text = format!("sentinel {address} forbids its events, so it is polled: {why}");
                 concerns.push((Topic::Events, text));
             }
@@ -98,16 +96,16 @@ impl Discovery {
             .is_some_and(|since| now - since > STUCK_AFTER);
         let expected = self.generation.is_some()
             && matches!(
-                self.obstacle,
-                Some(Obstacle::Failover | Obstacle::Unconfirmed)
+                self.hold_reason,
+                Some(HoldReason::Failover | HoldReason::Unconfirmed)
             );
         if let Some((cause, text)) = self.node_trouble(now).filter(|_| lasting || !expected) {
             let waiting = waiting_if(self.generation.is_none());
             concerns.push((Topic::Node(cause), format!("{waiting}{text}")));
         }
-        if let Some(guard) = self.sentry.guard(&self.settings)
+        if let Some(guard) = self.guard_policy.guard(&self.settings)
             && guard.reason != GuardReason::Durability
-            && self.obstacle.is_none()
+            && self.hold_reason.is_none()
             && self.stalled_since(now).is_none()
         {
             let (reason, replicas) = (guard.reason, guard.replicas);
@@ -134,40 +132,42 @@ impl Discovery {
     }
 
     fn reason(&self, now: Instant) -> String {
-        let mut problems = (self.panel.members())
-            .filter_map(|(address, witness)| Some((address, witness.problem.as_ref()?)));
-        match self.obstacle {
-            Some(Obstacle::NothingElected) => match problems.next() {
+        let mut problems = (self.sentinels.members())
+            .filter_map(|(address, view)| Some((address, view.problem.as_ref()?)));
+        match self.hold_reason {
+            Some(HoldReason::NothingElected) => match problems.next() {
                 Some((address, problem)) => format!("sentinel {address} {}", problem.text),
                 None => "the sentinels have not answered yet".to_owned(),
             },
-            Some(Obstacle::Failover) => "a failover is under way".to_owned(),
-            Some(Obstacle::Restarted) => {
+            Some(HoldReason::Failover) => "a failover is under way".to_owned(),
+            Some(HoldReason::Restarted) => {
                 "the master has restarted, and the sentinels may replace it".to_owned()
             }
-            Some(Obstacle::Unconfirmed | Obstacle::Unfit) | None => match self.node_trouble(now) {
-                Some((_, text)) => text,
-                None => "the elected node has not confirmed its role yet".to_owned(),
-            },
+            Some(HoldReason::Unconfirmed | HoldReason::Unfit) | None => {
+                match self.node_trouble(now) {
+                    Some((_, text)) => text,
+                    None => "the elected node has not confirmed its role yet".to_owned(),
+                }
+            }
         }
     }
 
-    fn sentinel_status(&self, address: &Address, witness: &Witness) -> status::Sentinel {
+    fn sentinel_status(&self, address: &Address, view: &SentinelView) -> status::Sentinel {
         let in_use = (self.generation.as_ref())
             .map(|generation| (generation.epoch, &generation.master.address));
-        let claim = witness.claim();
+        let claim = view.claim();
         status::Sentinel {
             address: address.to_string(),
-            reachable: witness.is_reachable(),
-            agrees: witness.is_reachable() && claim.map(|c| (c.epoch, &c.address)) == in_use,
-            subscribed: witness.hearing == Hearing::Subscribed,
+            reachable: view.is_reachable(),
+            agrees: view.is_reachable() && claim.map(|c| (c.epoch, &c.address)) == in_use,
+            subscribed: view.hearing == Hearing::Subscribed,
             master: claim.map(|claim| claim.address.to_string()),
             epoch: claim.map(|claim| claim.epoch),
             master_down: (self.election.elected())
-                .and_then(|elected| witness.report_on(&elected.claim))
+                .and_then(|elected| view.report_on(&elected.claim))
                 .is_some_and(|report| report.subjectively_down),
-            leading: witness.attempt.is_some(),
-            problem: witness.problem.as_ref().map(|problem| problem.text.clone()),
+            leading: view.attempt.is_some(),
+            problem: view.problem.as_ref().map(|problem| problem.text.clone()),
         }
     }
 }

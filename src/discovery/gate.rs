@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 
 use super::Discovery;
 use super::input::{Link, Role};
-use super::witness::Attempt;
+use super::sentinel_view::FailoverAttempt;
 use crate::topology::Gate;
 
-/// A promotion takes about a second.
+/// A failover without a promotion for this long may be stuck. A promotion takes about a second.
 pub(super) const STUCK_AFTER: Duration = Duration::from_secs(3);
 /// What a sentinel says of a replica may be this old.
 const SENTINEL_INFO_AGE: Duration = Duration::from_secs(11);
 /// During a failover, reads stay with a master that answers within this time.
-const PATIENCE: Duration = Duration::from_millis(250);
+const READS_STAY_WITHIN: Duration = Duration::from_millis(250);
 
 /// Why requests are held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Obstacle {
+pub(super) enum HoldReason {
     NothingElected,
     /// The elected node is not the one in use, and has not confirmed the role yet.
     Unconfirmed,
@@ -32,27 +32,27 @@ pub(super) enum Obstacle {
 
 impl Discovery {
     pub(super) fn update_gate(&mut self, now: Instant) {
-        let (obstacle, reads) = self.find_obstacle(now);
+        let (hold_reason, reads) = self.find_hold_reason(now);
         let since = self.held_since().unwrap_or(now);
-        self.obstacle = obstacle;
-        self.promotion_sent &= obstacle.is_some();
-        self.gate = match obstacle {
+        self.hold_reason = hold_reason;
+        self.promotion_sent &= hold_reason.is_some();
+        self.gate = match hold_reason {
             None => Gate::Open,
             Some(_) if reads => Gate::ReadsOnly { since },
             Some(_) => Gate::Shut { since },
         };
     }
 
-    /// A worker waits to hear that no promotion has been sent, and as far as is known none has.
+    /// A worker has asked for a lease, and no leader is known to have sent a promotion.
     pub fn would_vouch(&self) -> bool {
-        self.asked_to_vouch && !self.promotion_sent
+        self.lease_wanted && !self.promotion_sent
     }
 
-    /// Returns whether to vouch. Call it only when all that has arrived has been handled.
+    /// Returns whether to renew the lease. Call it only once every input so far has been handled.
     pub fn vouch(&mut self) -> bool {
-        let vouches = self.would_vouch();
-        self.asked_to_vouch &= !vouches;
-        vouches
+        let renews = self.would_vouch();
+        self.lease_wanted &= !renews;
+        renews
     }
 
     pub(super) fn held_since(&self) -> Option<Instant> {
@@ -64,41 +64,41 @@ impl Discovery {
 
     /// A failover is showing and may still promote a replica at any moment.
     pub(super) fn has_live_attempt(&self, now: Instant) -> bool {
-        (self.panel.attempts()).any(|attempt| !self.is_stuck(attempt, now))
+        (self.sentinels.attempts()).any(|attempt| !self.is_stuck(attempt, now))
     }
 
-    /// Returns the obstacle, and whether reads may pass it.
-    fn find_obstacle(&self, now: Instant) -> (Option<Obstacle>, bool) {
+    /// Returns why requests are held, and whether reads may go on.
+    fn find_hold_reason(&self, now: Instant) -> (Option<HoldReason>, bool) {
         let Some(elected) = self.election.elected() else {
-            return (Some(Obstacle::NothingElected), false);
+            return (Some(HoldReason::NothingElected), false);
         };
         let Some(generation) = &self.generation else {
-            return (Some(Obstacle::Unconfirmed), false);
+            return (Some(HoldReason::Unconfirmed), false);
         };
         let node = self.nodes.get(&generation.master.address);
         let probe = node.and_then(|node| node.probe());
         let fit = probe.is_some_and(|probe| probe.may_be_master());
         let restarted = probe.is_some_and(|probe| probe.is_other_than(generation.run_id.as_ref()));
-        let answers = node.is_some_and(|node| node.silent_since(PATIENCE, now).is_none());
+        let answers = node.is_some_and(|node| node.silent_since(READS_STAY_WITHIN, now).is_none());
         let serves = fit && !restarted && answers;
         if elected.claim.address != generation.master.address {
-            let reads = serves && now - elected.since < PATIENCE;
-            return (Some(Obstacle::Unconfirmed), reads);
+            let reads = serves && now - elected.since < READS_STAY_WITHIN;
+            return (Some(HoldReason::Unconfirmed), reads);
         }
-        let showing = self.panel.shows_failover();
-        let obstacle = if self.has_live_attempt(now) || (showing && !answers) {
-            Some(Obstacle::Failover)
+        let showing = self.sentinels.shows_failover();
+        let hold_reason = if self.has_live_attempt(now) || (showing && !answers) {
+            Some(HoldReason::Failover)
         } else if !fit {
-            Some(Obstacle::Unfit)
+            Some(HoldReason::Unfit)
         } else {
-            restarted.then_some(Obstacle::Restarted)
+            restarted.then_some(HoldReason::Restarted)
         };
-        (obstacle, serves)
+        (hold_reason, serves)
     }
 
-    /// Its replica has not been promoted, long after it should have been. Writes may then go on
-    /// under the guard, which keeps them safe should the promotion still come.
-    fn is_stuck(&self, attempt: &Attempt, now: Instant) -> bool {
+    /// The selected replica has not been promoted, long after it should have been. Writes may then
+    /// go on under the guard, which keeps them safe should the promotion still come.
+    fn is_stuck(&self, attempt: &FailoverAttempt, now: Instant) -> bool {
         let overdue = attempt.since + STUCK_AFTER;
         let Some(selected) = &attempt.selected else {
             return now >= overdue;

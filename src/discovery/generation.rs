@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use foldhash::quality::FixedState;
 
-use super::history::History;
+use super::history::OffsetHistory;
 use super::input::{Claim, Probe, Role};
 use super::{Action, Discovery, Now};
 use crate::topology::{Gate, Master};
@@ -20,17 +20,17 @@ pub(super) struct Generation {
     pub epoch: u64,
     pub run_id: Option<String>,
     pub since: f64,
-    pub history: History,
+    pub history: OffsetHistory,
 }
 
 impl Discovery {
     pub(super) fn elect(&mut self, now: Instant) {
-        let changed = self.election.update(&self.panel, now);
+        let changed = self.election.update(&self.sentinels, now);
         let Some(elected) = self.election.elected() else {
             return;
         };
-        for witness in self.panel.witnesses.values_mut() {
-            witness.settle(elected.claim.epoch, changed, now);
+        for view in self.sentinels.views.values_mut() {
+            view.end_finished_attempt(elected.claim.epoch, changed, now);
         }
         if let Some(node) = self
             .nodes
@@ -53,7 +53,8 @@ impl Discovery {
         if !probe.may_be_master() {
             return;
         }
-        let contested = self.panel.is_voting(&elected.claim) || self.has_live_attempt(now.instant);
+        let contested =
+            self.sentinels.is_voting(&elected.claim) || self.has_live_attempt(now.instant);
         if let Some(generation) = &mut self.generation {
             let in_place = generation.master.address == *address;
             let respelled = probe.run_id.is_some() && probe.run_id == generation.run_id;
@@ -79,18 +80,18 @@ impl Discovery {
                     None => FixedState::default().hash_one((address, epoch)),
                 },
                 survived_until: (former.as_ref().zip(probe.lineage.as_ref()))
-                    .and_then(|(former, heir)| former.history.survived_until(heir)),
+                    .and_then(|(former, successor)| former.history.survived_until(successor)),
             },
             epoch: *epoch,
             run_id: probe.run_id.clone(),
             since: now.unix,
-            history: History::default(),
+            history: OffsetHistory::default(),
         };
         generation.sample(probe, elected.since);
         match former {
             Some(former) => {
                 if former.master.address != *address {
-                    self.sentry.promote();
+                    self.guard_policy.promote();
                 }
                 self.journal
                     .hand_over(former, &generation, elected.since, probe, now.instant);
@@ -101,7 +102,7 @@ impl Discovery {
             }
         }
         self.generation = Some(generation);
-        // A hold that goes on is a new one, for the new master's sake.
+        // If requests must still be held, `update_gate` begins a new hold for this master.
         self.gate = Gate::Open;
     }
 }

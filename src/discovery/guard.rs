@@ -8,17 +8,19 @@
 use std::time::{Duration, Instant};
 
 use super::Discovery;
-use super::gate::Obstacle;
+use super::gate::HoldReason;
 use super::input::{Link, Listed, Settings};
 use crate::config::Durability;
 use crate::status::{Guard, GuardReason};
 use crate::topology::Gate;
 
-/// Longer than the sentinels take to miss a master that was cut off along with a replica.
+/// The count of replicas falls only after this long. The sentinels take less to notice a master
+/// that was cut off along with a replica.
 const LOWER_AFTER: Duration = Duration::from_secs(2);
 
+/// Whether the split-brain guard is armed, and how many replicas must confirm a write.
 #[derive(Debug, Default)]
-pub(super) struct Sentry {
+pub(super) struct GuardPolicy {
     /// Why a failover may be happening out of our sight.
     pub doubt: Option<GuardReason>,
     replicas: u32,
@@ -30,15 +32,15 @@ impl Discovery {
         let Some(elected) = self.election.elected() else {
             return;
         };
-        let showing = self.panel.shows_failover();
+        let showing = self.sentinels.shows_failover();
         // A master that comes back stops no failover, so the doubt lasts until that has ended.
-        let lingers = self.sentry.doubt.is_some()
+        let lingers = self.guard_policy.doubt.is_some()
             && (showing
-                || self.obstacle == Some(Obstacle::Unconfirmed)
-                || self.panel.is_voting(&elected.claim));
-        self.sentry.doubt = if self.panel.is_mostly_silent(now) {
+                || self.hold_reason == Some(HoldReason::Unconfirmed)
+                || self.sentinels.is_voting(&elected.claim));
+        self.guard_policy.doubt = if self.sentinels.is_mostly_silent(now) {
             Some(GuardReason::SentinelsSilent)
-        } else if self.panel.suspects(&elected.claim, now) {
+        } else if self.sentinels.suspects(&elected.claim, now) {
             Some(GuardReason::MasterSuspected)
         } else {
             (lingers || (showing && self.gate == Gate::Open))
@@ -47,7 +49,7 @@ impl Discovery {
     }
 }
 
-impl Sentry {
+impl GuardPolicy {
     /// `counted` is absent while no sentinel reports on the master's replicas. `failing_over`
     /// says that a failover is showing, whose promoted replica may yet return.
     pub fn recount(&mut self, counted: Option<u32>, failing_over: bool, now: Instant) {

@@ -14,21 +14,21 @@ use crate::status::Verdict;
 const MAX_SAMPLES: usize = 4096;
 
 #[derive(Debug, Default)]
-pub(super) struct History {
+pub(super) struct OffsetHistory {
     lineage: Option<Lineage>,
     /// Offsets and times both rise.
-    samples: VecDeque<Sample>,
+    samples: VecDeque<OffsetSample>,
 }
 
 /// The first and the last probe that found one offset.
 #[derive(Debug)]
-struct Sample {
+struct OffsetSample {
     offset: u64,
     first: Instant,
     last: Instant,
 }
 
-impl History {
+impl OffsetHistory {
     pub fn record(&mut self, lineage: &Lineage, asked: Instant) {
         if !self.is_stream_of(lineage) {
             self.samples.clear();
@@ -36,7 +36,7 @@ impl History {
         self.lineage = Some(lineage.clone());
         match self.samples.back_mut() {
             Some(sample) if sample.offset == lineage.offset => sample.last = asked,
-            _ => self.samples.push_back(Sample {
+            _ => self.samples.push_back(OffsetSample {
                 offset: lineage.offset,
                 first: asked,
                 last: asked,
@@ -51,19 +51,20 @@ impl History {
         self.lineage.as_ref().is_some_and(|own| own.id == node.id)
     }
 
-    /// The latest time by which everything that this master had answered is on `heir`.
-    pub fn survived_until(&self, heir: &Lineage) -> Option<Instant> {
-        let shared = self.shared_with(heir)?;
+    /// The latest time by which everything that this master had answered is on `successor`.
+    pub fn survived_until(&self, successor: &Lineage) -> Option<Instant> {
+        let shared = self.shared_with(successor)?;
         let mut covered = self.samples.iter().filter(|sample| sample.offset <= shared);
         covered.next_back().map(|sample| sample.last)
     }
 
     /// Judges the writes answered until `acknowledged`.
     ///
-    /// With none, what the master inherited is still at stake, and any sample covers that.
-    pub fn verdict(&self, heir: &Lineage, acknowledged: Option<Instant>) -> Verdict {
+    /// With no such write, the data that the master began with is still at stake, and any sample
+    /// covers that.
+    pub fn verdict(&self, successor: &Lineage, acknowledged: Option<Instant>) -> Verdict {
         let covering = (self.samples.iter()).find(|sample| Some(sample.last) >= acknowledged);
-        match (covering, self.shared_with(heir)) {
+        match (covering, self.shared_with(successor)) {
             (Some(sample), Some(shared)) if sample.offset <= shared => Verdict::Lossless,
             (Some(sample), Some(shared)) => Verdict::AtMost {
                 bytes: sample.offset - shared,
@@ -83,15 +84,15 @@ impl History {
         (bytes, asked - self.samples[next].first)
     }
 
-    /// The offset up to which this master's stream and the heir's are provably one.
-    fn shared_with(&self, heir: &Lineage) -> Option<u64> {
+    /// The offset up to which this master's stream and the successor's are provably one.
+    fn shared_with(&self, successor: &Lineage) -> Option<u64> {
         let own = self.lineage.as_ref()?;
-        match (&own.parent, &heir.parent) {
-            // The heir was its replica.
+        match (&own.parent, &successor.parent) {
+            // The successor was its replica.
             (_, Some((parent, end))) if *parent == own.id => Some(*end),
-            // The heir is the master before, and never learned that it had been replaced.
-            (Some((parent, end)), _) if *parent == heir.id => Some(heir.offset.min(*end)),
-            // The heir was still a replica of the master before.
+            // The successor is the master before, and never learned that it had been replaced.
+            (Some((parent, end)), _) if *parent == successor.id => Some(successor.offset.min(*end)),
+            // The successor was still a replica of the master before.
             (Some((ours, end)), Some((theirs, their_end))) if ours == theirs => {
                 Some(*end.min(their_end))
             }

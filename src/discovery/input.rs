@@ -74,23 +74,23 @@ pub struct Report {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Idle,
-    /// It asks for votes.
+    /// The sentinel asks for votes.
     Candidate,
-    /// It is elected, and has not seen the promotion yet.
+    /// The sentinel is the leader, and has not seen the promotion yet.
     Leading,
-    /// It claims the new master, while its flags and roster still describe the old one.
+    /// The leader names the new master, while its flags and roster still describe the old one.
     Promoted,
 }
 
 /// The processes that a sentinel knows.
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
-    /// Its own.
+    /// The sentinel's own run id.
     pub run_id: Option<String>,
-    /// Addresses and run ids.
+    /// The other sentinels' addresses and run ids.
     pub peers: Vec<(Address, String)>,
     pub replicas: Vec<Listed>,
-    /// It could promote replicas that it does not list, such as with `replica-announced no`.
+    /// The sentinel could promote replicas that it does not list, as with `replica-announced no`.
     pub hides_replicas: bool,
     /// Why a part is missing.
     pub lacks: Option<Problem>,
@@ -113,7 +113,7 @@ pub struct Listed {
 pub enum Link {
     Up,
     DownFor(Duration),
-    /// It still says master, or has not finished its first synchronisation.
+    /// The node still says master, or has not finished its first synchronisation.
     Never,
 }
 
@@ -135,12 +135,12 @@ pub enum Role {
     Master,
     Replica {
         linked: bool,
-        /// It answers reads.
+        /// The replica answers reads.
         ready: bool,
     },
     /// A master that is reading its data from disk.
     Loading,
-    /// It is alive and will not tell this proxy more. Links confirm the role themselves.
+    /// The node is alive, and hides its role from this proxy. Links confirm the role themselves.
     Undisclosed,
 }
 
@@ -174,19 +174,19 @@ pub enum Cause {
     Gone,
     Unreachable,
     Tls,
-    /// It wants credentials, and none are configured.
+    /// The peer wants credentials, and none are configured.
     Anonymous,
     Password,
     Acl,
-    /// It runs a script.
+    /// The node is busy with a script.
     Busy,
-    /// It is at `maxclients`.
+    /// The peer is at `maxclients`.
     Full,
-    /// It does not monitor the master that we want.
+    /// The sentinel does not monitor the master that we want.
     Name,
     /// Another process than the one that we know has taken the address.
     Stranger,
-    /// It does not answer as Redis or Sentinel would.
+    /// The peer does not answer as Redis or Sentinel would.
     Unexpected,
 }
 

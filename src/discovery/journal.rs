@@ -6,11 +6,11 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::gate::Obstacle;
+use super::gate::HoldReason;
 use super::generation::Generation;
 use super::input::{Lineage, Probe};
+use super::sentinel_view::SentinelView;
 use super::timeline::Timeline;
-use super::witness::Witness;
 use super::{Action, Discovery, Now};
 use crate::address::Address;
 use crate::status::{Incident, Kind, Verdict};
@@ -33,7 +33,7 @@ pub(super) struct Journal {
 
 /// The route at one moment.
 #[derive(Debug)]
-struct Scene {
+struct RouteCondition {
     /// Since when requests have been held.
     held: Option<Instant>,
     /// Since when the master has not answered, if that is long.
@@ -54,7 +54,7 @@ struct Episode {
     held: Option<Instant>,
     attempt: Option<Instant>,
     master_failed: bool,
-    /// It had more to it than failovers that were aborted.
+    /// Requests were held or stalled for some other reason than an aborted failover.
     outage: bool,
 }
 
@@ -65,7 +65,7 @@ struct Handover {
     former: Generation,
     to: Address,
     epoch: u64,
-    heir: Option<Lineage>,
+    successor: Option<Lineage>,
     timeline: Timeline,
     held: Instant,
     swapped: Instant,
@@ -73,29 +73,29 @@ struct Handover {
 }
 
 impl Discovery {
-    pub(super) fn keep_journal(&mut self, now: Now) {
+    pub(super) fn update_journal(&mut self, now: Now) {
         let Some(generation) = &self.generation else {
             return;
         };
         let stalled = self.stalled_since(now.instant);
         let leaders = || {
-            self.panel
-                .witnesses
+            self.sentinels
+                .views
                 .values()
-                .filter(|w| w.attempt.is_some())
+                .filter(|view| view.attempt.is_some())
         };
-        let scene = Scene {
+        let condition = RouteCondition {
             held: self.held_since(),
             stalled,
             attempt: self.has_live_attempt(now.instant),
-            moving: self.obstacle == Some(Obstacle::Unconfirmed),
-            master_failed: (leaders().filter_map(Witness::current))
+            moving: self.hold_reason == Some(HoldReason::Unconfirmed),
+            master_failed: (leaders().filter_map(SentinelView::current))
                 .any(|report| report.objectively_down),
-            troubled: self.sentry.doubt.is_some()
+            troubled: self.guard_policy.doubt.is_some()
                 || stalled.is_some()
-                || self.obstacle == Some(Obstacle::Unfit),
+                || self.hold_reason == Some(HoldReason::Unfit),
         };
-        let ended = self.journal.observe(&scene, generation, now);
+        let ended = self.journal.observe(&condition, generation, now);
         let handovers = std::iter::from_fn(|| self.journal.poll_handover(self.workers, now));
         let incidents = ended.into_iter().chain(handovers);
         (self.actions).extend(incidents.map(|incident| Action::Record(Box::new(incident))));
@@ -104,21 +104,26 @@ impl Discovery {
 
 impl Journal {
     /// Returns an abort or an outage, if one has just ended.
-    fn observe(&mut self, scene: &Scene, master: &Generation, now: Now) -> Option<Incident> {
-        if scene.troubled {
+    fn observe(
+        &mut self,
+        condition: &RouteCondition,
+        master: &Generation,
+        now: Now,
+    ) -> Option<Incident> {
+        if condition.troubled {
             self.troubled = Some(now.instant);
         }
-        let trouble = scene.held.into_iter().chain(scene.stalled).min();
-        if self.episode.is_none() && trouble.is_none() && !scene.troubled {
+        let trouble = condition.held.into_iter().chain(condition.stalled).min();
+        if self.episode.is_none() && trouble.is_none() && !condition.troubled {
             self.timeline.expire(now.instant);
         }
         let mut episode = self.episode.take().or(trouble.map(Episode::new))?;
-        episode.held = scene.held;
-        episode.master_failed |= scene.master_failed;
-        if scene.attempt {
+        episode.held = condition.held;
+        episode.master_failed |= condition.master_failed;
+        if condition.attempt {
             episode.attempt.get_or_insert(now.instant);
         }
-        let ended = if scene.attempt || scene.moving {
+        let ended = if condition.attempt || condition.moving {
             None
         } else if let Some(since) = episode.attempt.take() {
             Some((Kind::Aborted, since))
@@ -140,11 +145,11 @@ impl Journal {
         incident
     }
 
-    /// `heir` was seen to be elected at `elected`, and confirmed that with `probe`.
+    /// `successor` was seen to be elected at `elected`, and confirmed that with `probe`.
     pub fn hand_over(
         &mut self,
         former: Generation,
-        heir: &Generation,
+        successor: &Generation,
         elected: Instant,
         probe: &Probe,
         now: Instant,
@@ -154,7 +159,7 @@ impl Journal {
             Some(_) => episode.master_failed,
             None => self.troubled.is_some_and(|at| now - at < RECENT),
         };
-        let kind = match former.master.address == heir.master.address {
+        let kind = match former.master.address == successor.master.address {
             true if probe.empty => Kind::EmptyRestart,
             true => Kind::Restart,
             false if unplanned => Kind::Unplanned,
@@ -165,9 +170,9 @@ impl Journal {
         self.handovers.push(Handover {
             kind,
             former,
-            to: heir.master.address.clone(),
-            epoch: heir.epoch,
-            heir: probe.lineage.clone(),
+            to: successor.master.address.clone(),
+            epoch: successor.epoch,
+            successor: probe.lineage.clone(),
             timeline: mem::take(&mut self.timeline),
             held: episode.held.unwrap_or(now),
             swapped: now,
@@ -189,7 +194,7 @@ impl Journal {
         self.handovers.iter_mut().map(|h| &mut h.former)
     }
 
-    /// Returns the oldest change of master, once all that will be known of it is in.
+    /// Returns the oldest change of master, once the workers' accounts and the verdict are in.
     fn poll_handover(&mut self, workers: usize, now: Now) -> Option<Incident> {
         let handover = self.handovers.first()?;
         let waited = now.instant - handover.swapped;
@@ -197,8 +202,8 @@ impl Journal {
         let acknowledged = (handover.pauses.iter())
             .filter_map(|pause| pause.last_acknowledged)
             .max();
-        let verdict = match &handover.heir {
-            Some(heir) if complete => handover.former.history.verdict(heir, acknowledged),
+        let verdict = match &handover.successor {
+            Some(successor) if complete => handover.former.history.verdict(successor, acknowledged),
             _ => Verdict::Unknown,
         };
         let wait = match verdict {

@@ -44,7 +44,7 @@ impl Node {
             Err(problem) => {
                 match problem.cause {
                     Cause::Gone => self.answer = None,
-                    // It serves the clients that it has.
+                    // A node at `maxclients` still serves the connections that it has.
                     Cause::Full => self.unanswered = None,
                     _ => {}
                 }
@@ -63,9 +63,9 @@ impl Node {
         (*asked >= since && self.problem.is_none()).then_some(probe)
     }
 
-    /// When it stopped answering, if that is at least `patience` ago.
-    pub fn silent_since(&self, patience: Duration, now: Instant) -> Option<Instant> {
-        self.unanswered.filter(|since| now - *since >= patience)
+    /// When the node stopped answering, if that is `at_least` ago.
+    pub fn silent_since(&self, at_least: Duration, now: Instant) -> Option<Instant> {
+        self.unanswered.filter(|since| now - *since >= at_least)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::history::History;
+use super::history::OffsetHistory;
 use super::input::{Link, Listed, Role, Roster};
 use super::node::Node;
 use super::{Discovery, guard};
@@ -10,7 +10,7 @@ use crate::address::Address;
 use crate::status::Replica;
 
 /// A replica that leaves a probe unanswered for this long serves no reads.
-const PATIENCE: Duration = Duration::from_secs(1);
+const UNREADABLE_AFTER: Duration = Duration::from_secs(1);
 
 impl Discovery {
     pub(super) fn update_replicas(&mut self, now: Instant) {
@@ -24,9 +24,9 @@ impl Discovery {
         let acknowledging =
             (self.nodes.get(master).and_then(Node::probe)).map_or(0, |probe| probe.acknowledging);
         let rosters = || {
-            (self.panel.witnesses.values())
-                .filter(|witness| witness.report_on(&elected.claim).is_some())
-                .filter_map(|witness| witness.roster.as_ref())
+            (self.sentinels.views.values())
+                .filter(|view| view.report_on(&elected.claim).is_some())
+                .filter_map(|view| view.roster.as_ref())
         };
         let durability = self.settings.durability;
         let count = |roster: &Roster| {
@@ -36,8 +36,8 @@ impl Discovery {
                 false => listed,
             }
         };
-        let failing_over = self.panel.shows_failover();
-        self.sentry
+        let failing_over = self.sentinels.shows_failover();
+        self.guard_policy
             .recount(rosters().map(count).max(), failing_over, now);
         // A sentinel that was reset, or has just switched, lists none for a while.
         let longest = rosters().map(|r| &r.replicas).max_by_key(|list| list.len());
@@ -68,7 +68,7 @@ impl Discovery {
 fn assess(
     listed: &Listed,
     node: Option<&Node>,
-    master: &History,
+    master: &OffsetHistory,
     max_lag: Duration,
     now: Instant,
 ) -> Replica {
@@ -81,7 +81,7 @@ fn assess(
         readable: false,
     };
     let Some(node) =
-        node.filter(|n| n.problem.is_none() && n.silent_since(PATIENCE, now).is_none())
+        node.filter(|n| n.problem.is_none() && n.silent_since(UNREADABLE_AFTER, now).is_none())
     else {
         return replica;
     };
@@ -97,7 +97,7 @@ fn assess(
             replica.lag_seconds = lag.map(|lag| lag.as_secs_f64());
             replica.readable = ready && lag.is_some_and(|lag| lag <= max_lag);
         }
-        // Without offsets of our own, Sentinel's word must do.
+        // The replica hides its offsets, so its health is what Sentinel reports.
         (Role::Undisclosed | Role::Replica { linked: true, .. }, None) => {
             replica.healthy = listed.up && listed.link == Link::Up;
             replica.readable = replica.healthy;

@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::gate::{Obstacle, STUCK_AFTER};
+use super::gate::{HoldReason, STUCK_AFTER};
 use super::input::{Cause, Hearing, Problem};
 use super::node::Node;
 use super::{Action, Discovery};
 use crate::address::Address;
+use crate::timing::POLL_CLOSELY;
 
-/// Short enough that a sentinel's silence arms the guard in time.
+/// The usual time between polls: short enough that a sentinel's silence arms the guard in time.
 const POLL: Duration = Duration::from_millis(200);
-/// A leader promotes no sooner than 100 ms after its election. This leaves most of that time for
-/// replication to drain when no event announces the failover.
-const POLL_CLOSELY: Duration = Duration::from_millis(30);
 const PROBE_REPLICA: Duration = Duration::from_secs(1);
 const PROBE_MASTER: Duration = Duration::from_millis(500);
 const PROBE_CLOSELY: Duration = Duration::from_millis(25);
@@ -35,8 +33,8 @@ impl Discovery {
         }
         let at = (self.suspected).map_or(now, |last| now.max(last + SUSPICION_INTERVAL));
         self.suspected = Some(at);
-        for witness in self.panel.witnesses.values_mut() {
-            witness.cadence.hurry(at);
+        for view in self.sentinels.views.values_mut() {
+            view.cadence.hurry(at);
         }
         for node in self.nodes.values_mut() {
             node.cadence.hurry(at);
@@ -65,20 +63,20 @@ impl Discovery {
             }
             await_due(node.cadence.due(interval));
         }
-        for (address, witness) in &mut self.panel.witnesses {
-            let deaf = witness.hearing != Hearing::Subscribed;
-            let closely = witness.is_reachable() && (deaf || urgent);
+        for (address, view) in &mut self.sentinels.views {
+            let deaf = view.hearing != Hearing::Subscribed;
+            let closely = view.is_reachable() && (deaf || urgent);
             let interval = if closely { POLL_CLOSELY } else { POLL };
-            let interval = slowed(interval, witness.problem.as_ref());
-            if witness.cadence.start(interval, now) {
+            let interval = slowed(interval, view.problem.as_ref());
+            if view.cadence.start(interval, now) {
                 self.actions.push_back(Action::Poll {
                     sentinel: address.clone(),
                     asked: now,
                     name: self.name.clone(),
-                    roster: witness.wants_roster(now),
+                    roster: view.wants_roster(now),
                 });
             }
-            await_due(witness.cadence.due(interval));
+            await_due(view.cadence.due(interval));
         }
         self.deadline = deadline;
     }
@@ -94,7 +92,7 @@ impl Discovery {
         for replica in &self.replicas {
             want(&replica.address, PROBE_REPLICA);
         }
-        for attempt in self.panel.attempts() {
+        for attempt in self.sentinels.attempts() {
             if let Some(selected) = &attempt.selected
                 && now - attempt.since >= STUCK_AFTER
             {
@@ -110,8 +108,9 @@ impl Discovery {
                 .filter(|node| node.problem.is_none())
                 .and_then(Node::probe);
             let has_offsets = probe.is_some_and(|probe| probe.lineage.is_some());
-            let sampling = has_offsets && self.obstacle == Some(Obstacle::Failover);
-            let recent = (self.panel.attempts()).any(|attempt| now - attempt.since < URGENT_FOR);
+            let sampling = has_offsets && self.hold_reason == Some(HoldReason::Failover);
+            let recent =
+                (self.sentinels.attempts()).any(|attempt| now - attempt.since < URGENT_FOR);
             let interval = if sampling && recent {
                 SAMPLE
             } else {
@@ -120,7 +119,7 @@ impl Discovery {
             want(&generation.master.address, interval);
         }
         if let Some(elected) = self.election.elected()
-            && self.obstacle.is_some()
+            && self.hold_reason.is_some()
         {
             want(&elected.claim.address, awaited);
         }

@@ -13,13 +13,13 @@ const LEAD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Timeline {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<TimedEvent>,
     /// When a poll showed the switch, which can be before any event does.
     pub switch_polled: Option<Instant>,
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct TimedEvent {
     at: Instant,
     sentinel: Address,
     channel: Channel,
@@ -32,7 +32,7 @@ impl Timeline {
             // The oldest mark how the incident began, and the newest how it ended.
             self.entries.remove(MAX_EVENTS / 2);
         }
-        self.entries.push_back(Entry {
+        self.entries.push_back(TimedEvent {
             at,
             sentinel,
             channel,
@@ -46,7 +46,7 @@ impl Timeline {
     }
 
     pub fn events(&self, start: Instant) -> Vec<Event> {
-        let event = |entry: &Entry| Event {
+        let event = |entry: &TimedEvent| Event {
             offset_seconds: offset(start, entry.at),
             sentinel: entry.sentinel.to_string(),
             name: <&str>::from(entry.channel).to_owned(),

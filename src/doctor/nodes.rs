@@ -2,11 +2,11 @@
 
 use super::counted;
 use super::finding::{Code, Findings};
-use super::survey::{Node, Replica, Role, Survey, View};
+use super::survey::{ListedReplica, MasterView, Node, ReplicationRole, Survey};
 use crate::address::Address;
 use crate::sentinel::query::QueryError;
 
-pub fn check(survey: &Survey, view: &View, findings: &mut Findings) {
+pub fn check(survey: &Survey, view: &MasterView, findings: &mut Findings) {
     for (address, answer) in &survey.nodes {
         match answer {
             Ok(node) => settings(view, address, node, findings),
@@ -20,7 +20,7 @@ pub fn check(survey: &Survey, view: &View, findings: &mut Findings) {
     }
 }
 
-fn unusable(view: &View, address: &Address, error: &QueryError, findings: &mut Findings) {
+fn unusable(view: &MasterView, address: &Address, error: &QueryError, findings: &mut Findings) {
     let detail = format!("{address}: {error}");
     match error {
         QueryError::Password => findings.error(Code::RedisLogin, detail),
@@ -37,7 +37,7 @@ fn unusable(view: &View, address: &Address, error: &QueryError, findings: &mut F
     }
 }
 
-fn settings(view: &View, address: &Address, node: &Node, findings: &mut Findings) {
+fn settings(view: &MasterView, address: &Address, node: &Node, findings: &mut Findings) {
     if !node.forbidden.is_empty() {
         let detail = format!("{address} refuses {}", node.forbidden.join(", "));
         findings.warning(Code::RedisAcl, detail);
@@ -78,9 +78,9 @@ fn settings(view: &View, address: &Address, node: &Node, findings: &mut Findings
     }
 }
 
-fn master(survey: &Survey, view: &View, findings: &mut Findings) {
+fn master(survey: &Survey, view: &MasterView, findings: &mut Findings) {
     let address = &view.master;
-    if let Some(Role::Replica { .. }) = role(survey, address) {
+    if let Some(ReplicationRole::Replica { .. }) = role(survey, address) {
         let detail = format!("{address} is Sentinel's master, and says that it is a replica");
         findings.error(Code::MasterUnfit, detail);
     }
@@ -91,21 +91,23 @@ fn master(survey: &Survey, view: &View, findings: &mut Findings) {
     }
 }
 
-fn replicas(survey: &Survey, listed: &[Replica], findings: &mut Findings) {
+fn replicas(survey: &Survey, listed: &[ListedReplica], findings: &mut Findings) {
     let mut promotable = 0;
     for replica in listed.iter().filter(|replica| replica.up) {
         let address = &replica.address;
         // Sentinel's word may be ten seconds old.
         match role(survey, address).unwrap_or(replica.role) {
-            Role::Master => {
+            ReplicationRole::Master => {
                 let detail = format!("{address} is listed as a replica, and takes writes");
                 findings.error(Code::ReplicaSaysMaster, detail);
             }
-            Role::Replica { linked: false } => {
+            ReplicationRole::Replica { linked: false } => {
                 let detail = format!("{address} has no link to its master");
                 findings.warning(Code::ReplicaUnlinked, detail);
             }
-            Role::Replica { linked: true } => promotable += usize::from(is_candidate(replica)),
+            ReplicationRole::Replica { linked: true } => {
+                promotable += usize::from(is_candidate(replica))
+            }
         }
     }
     if promotable == 0 {
@@ -126,10 +128,10 @@ fn replicas(survey: &Survey, listed: &[Replica], findings: &mut Findings) {
     }
 }
 
-fn is_candidate(replica: &Replica) -> bool {
+fn is_candidate(replica: &ListedReplica) -> bool {
     replica.up && replica.priority > 0
 }
 
-fn role(survey: &Survey, address: &Address) -> Option<Role> {
+fn role(survey: &Survey, address: &Address) -> Option<ReplicationRole> {
     survey.nodes.get(address)?.as_ref().ok()?.role
 }

@@ -7,7 +7,7 @@ use humantime::format_duration;
 
 use super::counted;
 use super::finding::{Code, Findings};
-use super::survey::{Survey, Unheard, View};
+use super::survey::{MasterView, NoView, Survey};
 use crate::address::Address;
 use crate::config::Route;
 use crate::sentinel::query::QueryError;
@@ -36,12 +36,12 @@ pub fn check(route: &Route, survey: &Survey, findings: &mut Findings) {
     timing(route, survey, findings);
 }
 
-fn unusable(route: &Route, survey: &Survey, at: &Address, why: &Unheard, findings: &mut Findings) {
+fn unusable(route: &Route, survey: &Survey, at: &Address, why: &NoView, findings: &mut Findings) {
     // The proxy can do without some sentinels, and the quorum has a check of its own.
     let fatal = survey.latest().is_none();
     let error = match why {
-        Unheard::Query(error) => error,
-        Unheard::Name(monitored) => {
+        NoView::Query(error) => error,
+        NoView::Name(monitored) => {
             let wanted = match &route.master {
                 Some(name) => format!("knows no master named {name:?}"),
                 None => "does not have the one master that is assumed without a name".to_owned(),
@@ -84,9 +84,9 @@ fn numbers(survey: &Survey, findings: &mut Findings) {
     }
 }
 
-fn voters(survey: &Survey, view: &View) -> usize {
+fn voters(survey: &Survey, view: &MasterView) -> usize {
     // A sentinel that no longer monitors the master still answers its peers' pings.
-    let monitors = |at| !matches!(survey.sentinels.get(at), Some(Err(Unheard::Name(_))));
+    let monitors = |at| !matches!(survey.sentinels.get(at), Some(Err(NoView::Name(_))));
     view.peers.as_ref().map_or(view.known, |peers| {
         let voting = peers
             .iter()
@@ -97,7 +97,7 @@ fn voters(survey: &Survey, view: &View) -> usize {
 
 fn agreement(survey: &Survey, findings: &mut Findings) {
     if differ(survey, |view| (survey.host(&view.master), view.master.port)) {
-        for (address, View { master, epoch, .. }) in survey.views() {
+        for (address, MasterView { master, epoch, .. }) in survey.views() {
             let detail = format!("{address} names {master}, at epoch {epoch}");
             findings.error(Code::SentinelsDisagree, detail);
         }
@@ -111,7 +111,7 @@ fn agreement(survey: &Survey, findings: &mut Findings) {
     }
 }
 
-fn differ<T: Ord>(survey: &Survey, aspect: impl Fn(&View) -> T) -> bool {
+fn differ<T: Ord>(survey: &Survey, aspect: impl Fn(&MasterView) -> T) -> bool {
     let aspects: BTreeSet<_> = survey.views().map(|(_, view)| aspect(view)).collect();
     aspects.len() > 1
 }
@@ -134,7 +134,7 @@ fn hosts(survey: &Survey, findings: &mut Findings) {
 }
 
 /// Loopback addresses are fine while everything has one.
-fn loopback(route: &Route, survey: &Survey, latest: &View, findings: &mut Findings) {
+fn loopback(route: &Route, survey: &Survey, latest: &MasterView, findings: &mut Findings) {
     let peers = survey
         .views()
         .flat_map(|(_, view)| view.peers.iter().flatten());

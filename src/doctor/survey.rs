@@ -16,8 +16,8 @@ use crate::config::{Leg, Route};
 use crate::net::{Dialer, TlsError};
 use crate::sentinel::query::{Access, QueryError};
 
-pub use node::{Node, Role};
-pub use sentinel::{Replica, Unheard, View};
+pub use node::{Node, ReplicationRole};
+pub use sentinel::{ListedReplica, MasterView, NoView};
 
 /// Of each kind. A sentinel that lists more is not describing a real deployment.
 const MAX_PEERS: usize = 128;
@@ -26,7 +26,7 @@ const RESOLVE_DEADLINE: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub struct Survey {
     /// The configured sentinels and those that they list. One may be here under two addresses.
-    pub sentinels: BTreeMap<Address, Result<View, Unheard>>,
+    pub sentinels: BTreeMap<Address, Result<MasterView, NoView>>,
     /// The master and the replicas of [`Self::latest`].
     pub nodes: BTreeMap<Address, Result<Node, QueryError>>,
     addresses: BTreeMap<String, IpAddr>,
@@ -42,13 +42,13 @@ impl Survey {
         Ok(survey)
     }
 
-    pub fn views(&self) -> impl Iterator<Item = (&Address, &View)> {
+    pub fn views(&self) -> impl Iterator<Item = (&Address, &MasterView)> {
         let answers = self.sentinels.iter();
         answers.filter_map(|(address, answer)| Some((address, answer.as_ref().ok()?)))
     }
 
     /// The view with the highest epoch, and among those the fullest.
-    pub fn latest(&self) -> Option<&View> {
+    pub fn latest(&self) -> Option<&MasterView> {
         let views = self.views().map(|(_, view)| view);
         views.max_by_key(|view| (view.epoch, view.nodes().count()))
     }
@@ -67,7 +67,9 @@ impl Survey {
         let mut name = route.master.clone();
         let mut next: BTreeSet<_> = route.sentinels.iter().cloned().collect();
         while !next.is_empty() {
-            let asked = next.iter().map(|at| View::ask(access, at, name.as_deref()));
+            let asked = next
+                .iter()
+                .map(|at| MasterView::ask(access, at, name.as_deref()));
             let answers = join_all(asked).await;
             self.sentinels.extend(next.into_iter().zip(answers));
             name = name.or_else(|| Some(self.latest()?.name.clone()));
@@ -84,7 +86,7 @@ impl Survey {
     }
 
     async fn ask_nodes(&mut self, access: &Access) {
-        let nodes = self.latest().into_iter().flat_map(View::nodes);
+        let nodes = self.latest().into_iter().flat_map(MasterView::nodes);
         let nodes: Vec<_> = nodes.take(MAX_PEERS).cloned().collect();
         let answers = join_all(nodes.iter().map(|at| Node::ask(access, at))).await;
         self.nodes = nodes.into_iter().zip(answers).collect();

@@ -12,11 +12,11 @@ use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep_until;
 use tracing::{info, warn};
 
-use super::line::{Line, Question};
-use super::listen::Listener;
-use super::poll::Poll;
-use super::probe::Check;
+use super::peer_connection::{PeerConnection, Question};
+use super::poll::SentinelQuestion;
+use super::probe::NodeQuestion;
 use super::query::Access;
+use super::subscription::Subscription;
 use crate::address::Address;
 use crate::discovery::{Action, Discovery, Input, Now, Settings};
 use crate::feed::Publisher;
@@ -41,16 +41,16 @@ struct Peer<Q> {
     tasks: JoinSet<()>,
 }
 
-struct Peers {
-    sentinels: HashMap<Address, Peer<Poll>>,
-    nodes: HashMap<Address, Peer<Check>>,
+struct PeerTasks {
+    sentinels: HashMap<Address, Peer<SentinelQuestion>>,
+    nodes: HashMap<Address, Peer<NodeQuestion>>,
     inputs: mpsc::Sender<Input>,
 }
 
 impl Driver {
     pub async fn run(mut self) {
         let (sender, mut inputs) = mpsc::channel(MAX_INPUTS);
-        let mut peers = Peers {
+        let mut peers = PeerTasks {
             sentinels: HashMap::new(),
             nodes: HashMap::new(),
             inputs: sender,
@@ -62,18 +62,18 @@ impl Driver {
             {
                 self.discovery.handle(input, Instant::now());
             }
-            let mut heard_until = None;
+            let mut lease_from = None;
             if self.discovery.would_vouch() {
                 let now = Instant::now();
                 // The runtime looks at the sockets, and the peers' tasks pass on what it finds.
                 yield_now().await;
-                heard_until = (inputs.capacity() > 0).then_some(now);
+                lease_from = (inputs.capacity() > 0).then_some(now);
             }
             for input in std::iter::from_fn(|| inputs.try_recv().ok()).take(MAX_INPUTS) {
                 self.discovery.handle(input, Instant::now());
             }
             self.step(&mut peers);
-            if let Some(time) = heard_until.filter(|_| self.discovery.vouch()) {
+            if let Some(time) = lease_from.filter(|_| self.discovery.vouch()) {
                 self.publisher.renew_lease(time);
             }
         }
@@ -91,7 +91,7 @@ impl Driver {
         }
     }
 
-    fn step(&mut self, peers: &mut Peers) {
+    fn step(&mut self, peers: &mut PeerTasks) {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let now = Now {
             instant: Instant::now(),
@@ -113,14 +113,16 @@ impl Driver {
                     name,
                     roster,
                 } => {
-                    let poll = Poll {
+                    let poll = SentinelQuestion {
                         asked,
                         name,
                         roster,
                     };
                     peers.sentinel(sentinel, &self.sentinel).ask(poll);
                 }
-                Action::Probe { node, asked } => peers.node(node, &self.redis).ask(Check { asked }),
+                Action::Probe { node, asked } => {
+                    peers.node(node, &self.redis).ask(NodeQuestion { asked })
+                }
                 Action::Inform(text) => info!(route, "{text}"),
                 Action::Warn(text) => warn!(route, "{text}"),
                 Action::Record(incident) => {
@@ -141,21 +143,25 @@ impl Driver {
     }
 }
 
-impl Peers {
-    fn sentinel(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<Poll> {
+impl PeerTasks {
+    fn sentinel(
+        &mut self,
+        address: Address,
+        access: &watch::Receiver<Access>,
+    ) -> &Peer<SentinelQuestion> {
         self.sentinels.entry(address).or_insert_with_key(|address| {
             let mut peer = Peer::start(address, access, &self.inputs);
-            let listener = Listener {
+            let subscription = Subscription {
                 sentinel: address.clone(),
                 access: access.clone(),
                 inputs: self.inputs.clone(),
             };
-            peer.tasks.spawn(listener.run());
+            peer.tasks.spawn(subscription.run());
             peer
         })
     }
 
-    fn node(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<Check> {
+    fn node(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<NodeQuestion> {
         (self.nodes.entry(address))
             .or_insert_with_key(|address| Peer::start(address, access, &self.inputs))
     }
@@ -169,7 +175,9 @@ impl<Q: Question> Peer<Q> {
     ) -> Self {
         let (questions, received) = mpsc::unbounded_channel();
         let mut tasks = JoinSet::new();
-        tasks.spawn(Line::new(address.clone(), access.clone()).serve(received, inputs.clone()));
+        tasks.spawn(
+            PeerConnection::new(address.clone(), access.clone()).serve(received, inputs.clone()),
+        );
         Self { questions, tasks }
     }
 

@@ -7,14 +7,14 @@ use crate::discovery::{Cause, Problem};
 use crate::net::DialError;
 
 #[derive(Debug)]
-pub(super) enum Failure {
+pub(super) enum QuestionError {
     /// The exchange itself failed.
     Query(QueryError),
     /// The peer answered, and the answer is of no use.
     Answer(Problem),
 }
 
-impl Failure {
+impl QuestionError {
     pub fn into_problem(self) -> Problem {
         let error = match self {
             Self::Answer(problem) => return problem,
@@ -54,19 +54,19 @@ impl Failure {
     }
 }
 
-impl From<QueryError> for Failure {
+impl From<QueryError> for QuestionError {
     fn from(error: QueryError) -> Self {
         Self::Query(error)
     }
 }
 
-impl From<Refusal> for Failure {
+impl From<Refusal> for QuestionError {
     fn from(refusal: Refusal) -> Self {
         Self::Query(refusal.into())
     }
 }
 
-impl From<Problem> for Failure {
+impl From<Problem> for QuestionError {
     fn from(problem: Problem) -> Self {
         Self::Answer(problem)
     }

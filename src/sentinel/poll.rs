@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::failure::Failure;
-use super::line::Question;
+use super::failure::QuestionError;
+use super::peer_connection::Question;
 use super::query::{Connection, Fields, QueryError, Refusal, Reply};
 use crate::address::Address;
 use crate::discovery::{Cause, Claim, Input, Link, Listed, Problem, Progress, Report, Roster};
@@ -14,17 +14,17 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_LISTED: usize = 64;
 const NAMES_SHOWN: usize = 8;
 
-pub(super) struct Poll {
+pub(super) struct SentinelQuestion {
     pub asked: Instant,
     /// `None` asks for the only master that the sentinel monitors.
     pub name: Option<String>,
     pub roster: bool,
 }
 
-impl Question for Poll {
+impl Question for SentinelQuestion {
     type Answer = Report;
 
-    async fn put(&self, connection: &mut Connection, fresh: bool) -> Result<Report, Failure> {
+    async fn put(&self, connection: &mut Connection, fresh: bool) -> Result<Report, QuestionError> {
         // The roster holds the run id, which shows who is at the other end.
         poll(connection, self.name.as_deref(), self.roster || fresh).await
     }
@@ -42,7 +42,7 @@ async fn poll(
     connection: &mut Connection,
     name: Option<&str>,
     with_roster: bool,
-) -> Result<Report, Failure> {
+) -> Result<Report, QuestionError> {
     let name = match name {
         Some(name) => name.to_owned(),
         None => only_master(connection).await?,
@@ -113,7 +113,7 @@ async fn roster(
         .await?;
     let mut refusals = replies.iter().filter_map(|reply| reply.as_ref().err());
     let lacks = refusals.find(|refusal| refusal.code() == "NOPERM");
-    let lacks = lacks.map(|refusal| Failure::from(refusal.clone()).into_problem());
+    let lacks = lacks.map(|refusal| QuestionError::from(refusal.clone()).into_problem());
     let [id, peers, replicas] = replies;
     let replicas: Vec<_> = records(replicas).filter_map(|r| listed(&r)).collect();
     Ok(Roster {
@@ -150,7 +150,7 @@ fn listed(replica: &Fields) -> Option<Listed> {
     })
 }
 
-async fn only_master(connection: &mut Connection) -> Result<String, Failure> {
+async fn only_master(connection: &mut Connection) -> Result<String, QuestionError> {
     let mut names = connection.monitored().await?;
     let text = match names.len() {
         1 => return Ok(names.remove(0)),

@@ -4,8 +4,8 @@
 
 use std::time::Instant;
 
-use super::failure::Failure;
-use super::line::Question;
+use super::failure::QuestionError;
+use super::peer_connection::Question;
 use super::query::{Connection, Fields, QueryError, Reply};
 use crate::address::Address;
 use crate::discovery::{Cause, Input, Lineage, Probe, Problem, Role};
@@ -13,14 +13,14 @@ use crate::discovery::{Cause, Input, Lineage, Probe, Problem, Role};
 /// A replica acknowledges once a second.
 const ACKNOWLEDGED_WITHIN_SECONDS: u64 = 1;
 
-pub(super) struct Check {
+pub(super) struct NodeQuestion {
     pub asked: Instant,
 }
 
-impl Question for Check {
+impl Question for NodeQuestion {
     type Answer = Probe;
 
-    async fn put(&self, connection: &mut Connection, _: bool) -> Result<Probe, Failure> {
+    async fn put(&self, connection: &mut Connection, _: bool) -> Result<Probe, QuestionError> {
         probe(connection).await
     }
 
@@ -33,7 +33,7 @@ impl Question for Check {
     }
 }
 
-async fn probe(connection: &mut Connection) -> Result<Probe, Failure> {
+async fn probe(connection: &mut Connection) -> Result<Probe, QuestionError> {
     let replies = connection.pipeline([
         &["ROLE"],
         &["PING"],
@@ -43,7 +43,7 @@ async fn probe(connection: &mut Connection) -> Result<Probe, Failure> {
     ]);
     let replies = match replies.await {
         Err(error @ QueryError::Password) => {
-            return Ok(undisclosed(Failure::from(error).into_problem()));
+            return Ok(undisclosed(QuestionError::from(error).into_problem()));
         }
         replies => replies?,
     };
@@ -52,7 +52,7 @@ async fn probe(connection: &mut Connection) -> Result<Probe, Failure> {
         match refusal.code() {
             "BUSY" => return Err(refusal.clone().into()),
             "NOAUTH" => return Ok(undisclosed(anonymous())),
-            "NOPERM" => lacks = lacks.or(Some(Failure::from(refusal.clone()).into_problem())),
+            "NOPERM" => lacks = lacks.or(Some(QuestionError::from(refusal.clone()).into_problem())),
             _ => {}
         }
     }

@@ -160,23 +160,23 @@ impl World {
         }
     }
 
-    /// The leader is elected and selects `heir`. It would promote it next.
-    pub fn begin_failover(&mut self, leader: usize, heir: usize) {
+    /// The leader is elected and selects `successor`. It would promote it next.
+    pub fn begin_failover(&mut self, leader: usize, successor: usize) {
         self.sentinels[leader].progress = Progress::Candidate;
         self.emit(leader, "+try-failover", None);
         self.run(50);
         self.sentinels[leader].progress = Progress::Leading;
         self.emit(leader, "+elected-leader", None);
         self.run(55);
-        self.sentinels[leader].selected = Some(heir);
-        self.emit(leader, "+selected-slave", Some(heir));
+        self.sentinels[leader].selected = Some(successor);
+        self.emit(leader, "+selected-slave", Some(successor));
         self.run(55);
     }
 
     /// REPLICAOF NO ONE, which leaves a master as it is.
-    pub fn promote(&mut self, heir: usize) {
+    pub fn promote(&mut self, successor: usize) {
         self.serial += 1;
-        let node = &mut self.nodes[heir];
+        let node = &mut self.nodes[successor];
         if node.replica_of.take().is_some() {
             node.parent = Some((node.stream, node.writes.len() as u64));
             node.stream = self.serial;
@@ -206,9 +206,9 @@ impl World {
     }
 
     /// A whole failover. The old master is not demoted.
-    pub fn failover(&mut self, leader: usize, heir: usize) {
-        self.begin_failover(leader, heir);
-        self.promote(heir);
+    pub fn failover(&mut self, leader: usize, successor: usize) {
+        self.begin_failover(leader, successor);
+        self.promote(successor);
         self.run(900);
         self.commit(leader);
         self.run(60);
@@ -218,7 +218,7 @@ impl World {
         self.run(1000);
         self.switch(leader, leader);
         for node in self.nodes.iter_mut().filter(|n| n.replica_of.is_some()) {
-            node.replica_of = Some(heir);
+            node.replica_of = Some(successor);
         }
         self.run(300);
     }

@@ -4,7 +4,7 @@ use crate::address::Address;
 use crate::sentinel::query::{Access, Connection, QueryError, Refusal, Reply};
 
 pub struct Node {
-    pub role: Option<Role>,
+    pub role: Option<ReplicationRole>,
     pub persistent: Option<bool>,
     /// Whether `min-replicas-to-write` is in force, and its value, which only CONFIG tells.
     pub requires_replicas: Option<bool>,
@@ -14,7 +14,7 @@ pub struct Node {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ReplicationRole {
     Master,
     Replica { linked: bool },
 }
@@ -56,11 +56,11 @@ impl Node {
     }
 }
 
-fn read_role(reply: Reply) -> Option<Role> {
+fn read_role(reply: Reply) -> Option<ReplicationRole> {
     let mut words = reply.items().map(|item| item.text().unwrap_or_default());
     match words.next()?.as_str() {
-        "master" => Some(Role::Master),
-        "slave" => Some(Role::Replica {
+        "master" => Some(ReplicationRole::Master),
+        "slave" => Some(ReplicationRole::Replica {
             linked: words.nth(2)? == "connected",
         }),
         _ => None,

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use strum::IntoEnumIterator;
 
-use super::Role;
+use super::ReplicationRole;
 use crate::address::Address;
 use crate::discovery::Channel;
 use crate::sentinel::query::{Access, Connection, Fields, QueryError, Refusal, Reply};
 
-pub struct View {
+pub struct MasterView {
     pub name: String,
     pub master: Address,
     pub epoch: u64,
@@ -21,41 +21,41 @@ pub struct View {
     pub parallel_syncs: usize,
     pub down_after: Duration,
     /// These two are absent if an ACL hides them.
-    pub peers: Option<Vec<Peer>>,
-    pub replicas: Option<Vec<Replica>>,
+    pub peers: Option<Vec<ListedSentinel>>,
+    pub replicas: Option<Vec<ListedReplica>>,
     /// What the proxy needs and an ACL refuses.
     pub forbidden: Vec<String>,
 }
 
-pub struct Peer {
+pub struct ListedSentinel {
     pub address: Address,
     pub run_id: String,
     pub up: bool,
 }
 
-pub struct Replica {
+pub struct ListedReplica {
     pub address: Address,
     pub up: bool,
     pub priority: u32,
-    pub role: Role,
+    pub role: ReplicationRole,
 }
 
 /// Why a sentinel gave no view.
-pub enum Unheard {
+pub enum NoView {
     Query(QueryError),
     /// The name is not among those that it monitors, or none was given and it has not just one.
     /// Holds those names, unless an ACL hides them.
     Name(Option<Vec<String>>),
 }
 
-impl View {
-    pub async fn ask(access: &Access, at: &Address, name: Option<&str>) -> Result<Self, Unheard> {
+impl MasterView {
+    pub async fn ask(access: &Access, at: &Address, name: Option<&str>) -> Result<Self, NoView> {
         let mut connection = Connection::open(access, at).await?;
         let name = match name {
             Some(name) => name.to_owned(),
             None => match connection.monitored().await? {
                 mut names if names.len() == 1 => names.remove(0),
-                names => return Err(Unheard::Name(Some(names))),
+                names => return Err(NoView::Name(Some(names))),
             },
         };
         let [record, address, peers, replicas, id] = connection
@@ -68,7 +68,7 @@ impl View {
             ])
             .await?;
         if record.as_ref().is_err_and(Refusal::is_unknown_master) {
-            return Err(Unheard::Name(connection.monitored().await.ok()));
+            return Err(NoView::Name(connection.monitored().await.ok()));
         }
         let view = Self::read(name, &record?.fields(), address?);
         let mut view = view.ok_or(QueryError::Malformed)?;
@@ -118,29 +118,29 @@ impl View {
     }
 }
 
-impl<E: Into<QueryError>> From<E> for Unheard {
+impl<E: Into<QueryError>> From<E> for NoView {
     fn from(error: E) -> Self {
         Self::Query(error.into())
     }
 }
 
-fn peer(record: Fields) -> Option<Peer> {
+fn peer(record: Fields) -> Option<ListedSentinel> {
     let (address, run_id) = record.peer()?;
-    Some(Peer {
+    Some(ListedSentinel {
         address,
         run_id,
         up: record.is_up(),
     })
 }
 
-fn replica(record: Fields) -> Option<Replica> {
-    Some(Replica {
+fn replica(record: Fields) -> Option<ListedReplica> {
+    Some(ListedReplica {
         address: record.address()?,
         up: record.is_up(),
         priority: record.parse("slave-priority")?,
         role: match record.get("role-reported")? {
-            "master" => Role::Master,
-            _ => Role::Replica {
+            "master" => ReplicationRole::Master,
+            _ => ReplicationRole::Replica {
                 linked: record.get("master-link-status")? == "ok",
             },
         },

@@ -18,13 +18,13 @@ const RETRY_FORBIDDEN: Duration = Duration::from_secs(10);
 /// Real payloads hold two host names and a master name.
 const MAX_PAYLOAD: usize = 4096;
 
-pub(super) struct Listener {
+pub(super) struct Subscription {
     pub sentinel: Address,
     pub access: watch::Receiver<Access>,
     pub inputs: mpsc::Sender<Input>,
 }
 
-impl Listener {
+impl Subscription {
     /// Runs until it is dropped. Polling reports whatever keeps it from connecting.
     pub async fn run(self) {
         loop {
@@ -54,12 +54,12 @@ impl Listener {
                 reply => reply?,
             }
         }
-        let patience = match hearing {
+        let resubscribe_after = match hearing {
             Hearing::Subscribed => Duration::MAX,
             _ => RETRY_FORBIDDEN,
         };
         self.report(hearing).await;
-        match timeout(patience, self.listen(&mut connection)).await {
+        match timeout(resubscribe_after, self.listen(&mut connection)).await {
             Ok(Err(error)) => Err(error),
             Err(_) => Ok(()),
         }

@@ -2,7 +2,7 @@
 //!
 //! Polls and events travel on different connections, so a report may be older than an event that
 //! arrived before it. Only a report that was asked for after the last such event may end or begin
-//! the sentinel's [`Attempt`].
+//! the sentinel's [`FailoverAttempt`].
 
 use std::time::{Duration, Instant};
 
@@ -13,14 +13,14 @@ use crate::address::Address;
 
 /// A sentinel that has not reported for this long counts towards arming the guard.
 const SILENCE: Duration = Duration::from_millis(500);
-/// Sentinel pings at least once a second, so these notice a cut within 1.5 s.
+/// Sentinel pings at least once a second, so these limits show a cut-off master within 1.5 s.
 const PING_OVERDUE: Duration = Duration::from_millis(400);
 const PONG_OVERDUE: Duration = Duration::from_millis(1500);
 const STOCK_FAILOVER_TIMEOUT: Duration = Duration::from_secs(180);
 const ROSTER_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(super) struct Witness {
+pub(super) struct SentinelView {
     pub cadence: Cadence,
     /// The process that we expect at this address.
     pub run_id: Option<String>,
@@ -29,29 +29,30 @@ pub(super) struct Witness {
     /// Why the last poll failed.
     pub problem: Option<Problem>,
     pub hearing: Hearing,
-    pub attempt: Option<Attempt>,
-    /// When a peer last listed it, or no peer could.
+    pub attempt: Option<FailoverAttempt>,
+    /// When a peer last listed this sentinel, or there was no peer to ask.
     pub listed: Instant,
-    /// Only seeds that a reload has replaced lead to it, so it vouches for nobody.
+    /// Only seeds that a reload has replaced lead to this sentinel, so its roster is ignored.
     pub orphaned: bool,
     /// When `report` arrived.
     heard: Instant,
     /// When `report` was asked for.
     asked: Instant,
     roster_due: Instant,
+    /// When an event or an election last changed `attempt`. Older reports leave it alone.
     attempt_as_of: Instant,
 }
 
 /// A failover that this sentinel leads.
 #[derive(Debug)]
-pub(super) struct Attempt {
+pub(super) struct FailoverAttempt {
     pub since: Instant,
     pub selected: Option<Address>,
     /// When the leader first reported the new epoch.
     pub promoted: Option<Instant>,
 }
 
-impl Witness {
+impl SentinelView {
     pub fn new(run_id: Option<String>, now: Instant) -> Self {
         Self {
             cadence: Cadence::default(),
@@ -105,9 +106,9 @@ impl Witness {
             self.roster_due = now;
         }
         match event.channel {
-            Channel::ElectedLeader => self.attempt = Some(Attempt::new(now)),
+            Channel::ElectedLeader => self.attempt = Some(FailoverAttempt::new(now)),
             Channel::SelectedReplica => {
-                let attempt = self.attempt.get_or_insert(Attempt::new(now));
+                let attempt = self.attempt.get_or_insert(FailoverAttempt::new(now));
                 attempt.selected = event.subject.clone();
             }
             channel if channel.is_abort() => self.attempt = None,
@@ -117,7 +118,7 @@ impl Witness {
     }
 
     /// Ends an attempt that the election of `epoch` has finished or overtaken.
-    pub fn settle(&mut self, epoch: u64, just_elected: bool, now: Instant) {
+    pub fn end_finished_attempt(&mut self, epoch: u64, just_elected: bool, now: Instant) {
         let Some(attempt) = &self.attempt else {
             return;
         };
@@ -146,7 +147,7 @@ impl Witness {
         self.report.as_ref().map(|report| &report.claim)
     }
 
-    /// Its report, unless the last poll failed.
+    /// The sentinel's report, unless the last poll failed.
     pub fn current(&self) -> Option<&Report> {
         self.report.as_ref().filter(|_| self.problem.is_none())
     }
@@ -155,7 +156,7 @@ impl Witness {
         self.current().is_some()
     }
 
-    /// It has reported before, and not lately.
+    /// The sentinel has reported before, and not lately.
     pub fn is_silent(&self, now: Instant) -> bool {
         self.report.is_some() && now - self.heard >= SILENCE
     }
@@ -168,7 +169,7 @@ impl Witness {
         })
     }
 
-    /// For how long it had been claiming its own promotion when it was last asked.
+    /// For how long this leader had been reporting its promoted replica, as of the last poll.
     pub fn promoted_for(&self) -> Duration {
         let promoted = self.attempt.as_ref().and_then(|attempt| attempt.promoted);
         promoted.map_or(Duration::ZERO, |at| self.asked - at)
@@ -179,17 +180,17 @@ impl Witness {
             self.attempt = None;
             return;
         }
-        let attempt = self.attempt.get_or_insert(Attempt::new(now));
+        let attempt = self.attempt.get_or_insert(FailoverAttempt::new(now));
         if report.progress == Progress::Promoted {
             attempt.selected = Some(report.claim.address.clone());
             attempt.promoted.get_or_insert(now);
         } else if attempt.promoted.is_some() {
-            *attempt = Attempt::new(now);
+            *attempt = FailoverAttempt::new(now);
         }
     }
 }
 
-impl Attempt {
+impl FailoverAttempt {
     fn new(since: Instant) -> Self {
         Self {
             since,

@@ -7,12 +7,12 @@ use std::io::ErrorKind;
 
 use tokio::sync::{mpsc, watch};
 
-use super::failure::Failure;
+use super::failure::QuestionError;
 use super::query::{Access, Connection, QueryError};
 use crate::address::Address;
 use crate::discovery::{Input, Problem};
 
-pub(super) struct Line {
+pub(super) struct PeerConnection {
     address: Address,
     access: watch::Receiver<Access>,
     connection: Option<Connection>,
@@ -27,12 +27,12 @@ pub(super) trait Question: Send + Sync + 'static {
         &self,
         connection: &mut Connection,
         fresh: bool,
-    ) -> impl Future<Output = Result<Self::Answer, Failure>> + Send;
+    ) -> impl Future<Output = Result<Self::Answer, QuestionError>> + Send;
 
     fn input(&self, peer: Address, result: Result<Self::Answer, Problem>) -> Input;
 }
 
-impl Line {
+impl PeerConnection {
     pub fn new(address: Address, access: watch::Receiver<Access>) -> Self {
         Self {
             address,
@@ -47,7 +47,10 @@ impl Line {
         inputs: mpsc::Sender<Input>,
     ) {
         while let Some(question) = questions.recv().await {
-            let result = self.ask(&question).await.map_err(Failure::into_problem);
+            let result = self
+                .ask(&question)
+                .await
+                .map_err(QuestionError::into_problem);
             let input = question.input(self.address.clone(), result);
             if inputs.send(input).await.is_err() {
                 return;
@@ -55,22 +58,23 @@ impl Line {
         }
     }
 
-    async fn ask<Q: Question>(&mut self, question: &Q) -> Result<Q::Answer, Failure> {
+    async fn ask<Q: Question>(&mut self, question: &Q) -> Result<Q::Answer, QuestionError> {
         if self.access.has_changed().unwrap_or(false) {
             self.connection = None;
         }
         // A process that is dying may still accept one connection.
         for _ in 0..2 {
             match self.put(question).await {
-                Err(Failure::Query(QueryError::Closed)) => {}
-                Err(Failure::Query(QueryError::Io(io))) if io.kind() != ErrorKind::InvalidData => {}
+                Err(QuestionError::Query(QueryError::Closed)) => {}
+                Err(QuestionError::Query(QueryError::Io(io)))
+                    if io.kind() != ErrorKind::InvalidData => {}
                 result => return result,
             }
         }
         self.put(question).await
     }
 
-    async fn put<Q: Question>(&mut self, question: &Q) -> Result<Q::Answer, Failure> {
+    async fn put<Q: Question>(&mut self, question: &Q) -> Result<Q::Answer, QuestionError> {
         let fresh = self.connection.is_none();
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
@@ -82,7 +86,7 @@ impl Line {
         let result = question.put(&mut connection, fresh).await;
         let in_step = matches!(
             result,
-            Ok(_) | Err(Failure::Answer(_) | Failure::Query(QueryError::Refused(_)))
+            Ok(_) | Err(QuestionError::Answer(_) | QuestionError::Query(QueryError::Refused(_)))
         );
         if in_step && connection.is_logged_in() {
             self.connection = Some(connection);
