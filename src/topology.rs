@@ -96,6 +96,14 @@ pub struct Cost {
     pub abandoned: u64,
 }
 
+/// A hash on which every build on every platform agrees: the first eight bytes of the SHA-1.
+///
+/// Proxies tag SCAN cursors with it, so one that differed would restart the others' iterations.
+pub fn fingerprint(text: &str) -> u64 {
+    let [a, b, c, d, e, f, g, h, ..] = sha1_smol::Sha1::from(text).digest().bytes();
+    u64::from_be_bytes([a, b, c, d, e, f, g, h])
+}
+
 impl AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
         self.held += other.held;
@@ -113,5 +121,15 @@ impl fmt::Display for Cost {
             "{} held, {} resent, {} in doubt, {} expired, {} abandoned",
             self.held, self.resent, self.in_doubt, self.expired, self.abandoned
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fingerprint_is_the_start_of_the_sha1() {
+        assert_eq!(fingerprint("abc"), 0xa999_3e36_4706_816a);
     }
 }

@@ -3,15 +3,12 @@
 //! Workers drop their links when the generation changes, so it changes only for another process: not
 //! for a new epoch, and not for another spelling of the same node's address.
 
-use std::hash::BuildHasher;
 use std::time::Instant;
-
-use foldhash::quality::FixedState;
 
 use super::history::OffsetHistory;
 use super::input::{Claim, Probe, Role};
 use super::{Action, Discovery, Now};
-use crate::topology::{Gate, Master};
+use crate::topology::{Gate, Master, fingerprint};
 
 /// One process's time as the master.
 #[derive(Debug)]
@@ -76,8 +73,8 @@ impl Discovery {
                     .as_ref()
                     .map_or(1, |former| former.master.generation + 1),
                 fingerprint: match &probe.run_id {
-                    Some(run_id) => FixedState::default().hash_one(run_id),
-                    None => FixedState::default().hash_one((address, epoch)),
+                    Some(run_id) => fingerprint(run_id),
+                    None => fingerprint(&format!("{address} {epoch}")),
                 },
                 survived_until: (former.as_ref().zip(probe.lineage.as_ref()))
                     .and_then(|(former, successor)| former.history.survived_until(successor)),
