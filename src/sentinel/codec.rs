@@ -11,17 +11,66 @@ use redis_protocol::resp2::{decode, encode};
 use tokio_util::codec::{Decoder, Encoder};
 
 use super::query::QueryError;
-use crate::resp::scan::{Progress, Scanner};
 
 /// Room for a list of several thousand masters.
 const MAX_FRAME: usize = 4 << 20;
 /// ROLE's reply has three levels.
 const MAX_DEPTH: usize = 8;
 
+/// Holds the position in an unfinished frame, so that each byte is measured once.
 #[derive(Debug, Default)]
 pub(super) struct Codec {
-    /// The scanner of an unfinished frame, and how many bytes it has taken.
-    partial: Option<(Scanner, usize)>,
+    /// Where the next value starts. Inside a bulk string that is beyond what has arrived.
+    next_value: usize,
+    /// No line feed lies between `next_value` and here.
+    searched: usize,
+    /// For each array that is open, how many of its elements are unfinished.
+    open_arrays: Vec<usize>,
+}
+
+impl Codec {
+    /// The length of the first frame in `bytes`, once all of it is there.
+    fn measure(&mut self, bytes: &[u8]) -> Result<Option<usize>, QueryError> {
+        while self.next_value == 0 || !self.open_arrays.is_empty() {
+            let from = self.searched.max(self.next_value).min(bytes.len());
+            let Some(found) = memchr::memchr(b'\n', &bytes[from..]) else {
+                self.searched = bytes.len();
+                return match bytes.len() {
+                    ..=MAX_FRAME => Ok(None),
+                    _ => Err(QueryError::TooLarge),
+                };
+            };
+            self.take_line(&bytes[self.next_value..=from + found])?;
+            if self.next_value > MAX_FRAME {
+                return Err(QueryError::TooLarge);
+            }
+        }
+        Ok((self.next_value <= bytes.len()).then_some(self.next_value))
+    }
+
+    /// Steps over the value that `line` begins, or into it if it is an array.
+    fn take_line(&mut self, line: &[u8]) -> Result<(), QueryError> {
+        // `redis-protocol` reads on past a bare line feed, and would split the frame elsewhere.
+        let [kind, text @ .., b'\r', b'\n'] = line else {
+            return Err(QueryError::Malformed);
+        };
+        self.next_value += line.len();
+        match (kind, text) {
+            (b'+' | b'-' | b':', _) | (b'$' | b'*', b"-1") | (b'*', b"0") => {}
+            (b'$', _) => self.next_value += length(text)? + 2,
+            (b'*', [b'1'..=b'9', ..]) if self.open_arrays.len() < MAX_DEPTH => {
+                self.open_arrays.push(length(text)?);
+                return Ok(());
+            }
+            _ => return Err(QueryError::Malformed),
+        }
+        // A finished value may be the last of its array, and that array the last of the next.
+        while self.open_arrays.pop_if(|left| *left == 1).is_some() {}
+        if let Some(left) = self.open_arrays.last_mut() {
+            *left -= 1;
+        }
+        Ok(())
+    }
 }
 
 impl Decoder for Codec {
@@ -29,19 +78,13 @@ impl Decoder for Codec {
     type Error = QueryError;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<OwnedFrame>, QueryError> {
-        let (mut scanner, taken) = self.partial.take().unwrap_or((Scanner::replies(1), 0));
-        let length = match scanner.scan(&buffer[taken..]) {
-            Ok(Progress::Done(length)) if taken + length <= MAX_FRAME => taken + length,
-            Ok(Progress::Partial(length)) if taken + length <= MAX_FRAME => {
-                self.partial = Some((scanner, taken + length));
-                return Ok(None);
-            }
-            Ok(_) => return Err(QueryError::TooLarge),
-            Err(_) => return Err(QueryError::Malformed),
+        let measured = self
+            .measure(buffer)
+            .inspect_err(|_| *self = Self::default());
+        let Some(length) = measured? else {
+            return Ok(None);
         };
-        if !is_shallow(&buffer[..length], MAX_DEPTH) {
-            return Err(QueryError::Malformed);
-        }
+        *self = Self::default();
         let Ok(Some((frame, _))) = decode::decode(&buffer[..length]) else {
             return Err(QueryError::Malformed);
         };
@@ -63,22 +106,13 @@ impl Encoder<&[&str]> for Codec {
     }
 }
 
-/// Leaves must end in CRLF, or the decoder would split the frame elsewhere than the scanner did.
-fn is_shallow(frame: &[u8], depth: usize) -> bool {
-    if !frame.starts_with(b"*") {
-        return matches!(frame, [b'+' | b'-' | b':' | b'$', .., b'\r', b'\n']);
+/// The number in the header of a bulk string or an array.
+fn length(text: &[u8]) -> Result<usize, QueryError> {
+    match str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
+        Some(length @ ..=MAX_FRAME) => Ok(length),
+        Some(_) => Err(QueryError::TooLarge),
+        None => Err(QueryError::Malformed),
     }
-    let (Some(header), Some(depth)) = (memchr::memchr(b'\n', frame), depth.checked_sub(1)) else {
-        return false;
-    };
-    let mut rest = &frame[header + 1..];
-    while let Ok(Progress::Done(length)) = Scanner::replies(1).scan(rest) {
-        if !is_shallow(&rest[..length], depth) {
-            return false;
-        }
-        rest = &rest[length..];
-    }
-    rest.is_empty()
 }
 
 #[cfg(test)]
@@ -99,6 +133,34 @@ mod tests {
             assert_eq!(frame.is_some(), at + 1 == bytes.len());
         }
         assert!(buffer.is_empty());
+    }
+
+    #[test]
+    fn frames_are_told_apart_however_they_are_split() {
+        let frames = [
+            "$4\r\n\r\n*1\r\n",
+            "*0\r\n",
+            "*2\r\n*-1\r\n$0\r\n\r\n",
+            "-ERR no\r\n",
+        ];
+        let stream = frames.concat();
+        for step in 1..=stream.len() {
+            let (mut codec, mut buffer, mut found) = (Codec::default(), BytesMut::new(), vec![]);
+            for piece in stream.as_bytes().chunks(step) {
+                buffer.extend_from_slice(piece);
+                found.extend(std::iter::from_fn(|| codec.decode(&mut buffer).unwrap()));
+            }
+            let whole = frames.map(|frame| decode(frame.as_bytes()).unwrap().unwrap());
+            assert_eq!(found, whole);
+        }
+    }
+
+    #[test]
+    fn other_protocols_are_refused() {
+        for bytes in ["HTTP/1.1 400\r\n", "%1\r\n", "*00\r\n", "$-2\r\n", "\r\n"] {
+            let refused = matches!(decode(bytes.as_bytes()), Err(QueryError::Malformed));
+            assert!(refused, "{bytes}");
+        }
     }
 
     #[test]
