@@ -18,12 +18,11 @@ use tokio::task::JoinHandle;
 
 use crate::config::Route;
 use crate::discovery::{Discovery, Settings};
+use crate::feed::Feed;
 use crate::net::Dialer;
 use crate::status::RouteStatus;
 use driver::Driver;
 use query::Access;
-
-use crate::feed::Feed;
 
 /// One route's running discovery. Dropping it stops that, and leaves the last topology in place.
 #[derive(Debug)]
@@ -55,6 +54,7 @@ pub fn follow(route: &Route, redis: Dialer, sentinel: Dialer, workers: usize) ->
         discovery,
         publisher,
         status: shown,
+        status_due: now,
         settings: settings.subscribe(),
         redis: redis.subscribe(),
         sentinel: sentinel.subscribe(),

@@ -4,8 +4,8 @@
 //! before anything else is done about an input.
 
 use std::collections::HashMap;
-use std::mem;
 use std::time::{Instant, SystemTime};
+use std::{iter, mem};
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, yield_now};
@@ -21,6 +21,7 @@ use crate::address::Address;
 use crate::discovery::{Action, Discovery, Input, Now, Settings};
 use crate::feed::Publisher;
 use crate::status::{Incident, Kind, RouteStatus, Verdict};
+use crate::topology::Signal;
 
 const MAX_INPUTS: usize = 64;
 const MAX_INCIDENTS: usize = 32;
@@ -29,6 +30,8 @@ pub(super) struct Driver {
     pub discovery: Discovery,
     pub publisher: Publisher,
     pub status: watch::Sender<RouteStatus>,
+    /// When `status` must be built again. A request for a lease changes nothing that it shows.
+    pub status_due: Instant,
     pub settings: watch::Receiver<Settings>,
     pub redis: watch::Receiver<Access>,
     pub sentinel: watch::Receiver<Access>,
@@ -60,7 +63,7 @@ impl Driver {
             if !self.discovery.would_vouch()
                 && let Some(input) = self.next_input(&mut inputs).await
             {
-                self.discovery.handle(input, Instant::now());
+                self.handle(input);
             }
             let mut lease_from = None;
             if self.discovery.would_vouch() {
@@ -69,14 +72,22 @@ impl Driver {
                 yield_now().await;
                 lease_from = (inputs.capacity() > 0).then_some(now);
             }
-            for input in std::iter::from_fn(|| inputs.try_recv().ok()).take(MAX_INPUTS) {
-                self.discovery.handle(input, Instant::now());
+            for input in iter::from_fn(|| inputs.try_recv().ok()).take(MAX_INPUTS) {
+                self.handle(input);
             }
             self.step(&mut peers);
             if let Some(time) = lease_from.filter(|_| self.discovery.vouch()) {
                 self.publisher.renew_lease(time);
             }
         }
+    }
+
+    fn handle(&mut self, input: Input) {
+        let now = Instant::now();
+        if !matches!(input, Input::Signal(Signal::LeaseWanted)) {
+            self.status_due = now;
+        }
+        self.discovery.handle(input, now);
     }
 
     /// `None` at discovery's deadline.
@@ -102,10 +113,15 @@ impl Driver {
 
         (peers.sentinels).retain(|address, _| self.discovery.follows_sentinel(address));
         (peers.nodes).retain(|address, _| self.discovery.follows_node(address));
+        let actions: Vec<_> = iter::from_fn(|| self.discovery.poll_action()).collect();
+        if actions.is_empty() && now.instant < self.status_due {
+            return;
+        }
+        self.status_due = self.discovery.deadline();
         let mut status = self.discovery.status(now.instant);
         let route = status.name.as_deref();
         let mut finished = Vec::new();
-        while let Some(action) = self.discovery.poll_action() {
+        for action in actions {
             match action {
                 Action::Poll {
                     sentinel,
