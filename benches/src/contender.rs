@@ -1,7 +1,7 @@
 //! The ways to reach one master that a load compares, started for one set-up.
 
 use std::any::Any;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use testkit::{
     Ca, Deployment, Endpoint, Identity, PATIENCE, Port, Proxy, ProxyBuilder, Usage, scratch_dir,
@@ -158,11 +158,15 @@ impl<'a> Arena<'a> {
         enter("direct", &mut |name| {
             Contender::new(name, vec![self.direct.clone()], None, ())
         });
-        enter(MASTERLINE, &mut |name| self.masterline(name, &[]));
+        for (name, binary) in options.masterlines() {
+            enter(name, &mut |name| self.masterline(name, binary, &[]));
+        }
         if self.setup == Setup::Replicas {
-            enter("Masterline, replicated", &mut |name| {
-                self.masterline(name, &["--durability", "replicated"])
-            });
+            for (name, binary) in options.masterlines() {
+                enter(&format!("{name}, replicated"), &mut |name| {
+                    self.masterline(name, binary, &["--durability", "replicated"])
+                });
+            }
         } else {
             enter("HAProxy", &mut |name| peers::haproxy(name, self));
         }
@@ -214,7 +218,7 @@ impl<'a> Arena<'a> {
         (0..count).map(door).collect()
     }
 
-    fn masterline(&mut self, name: &str, args: &[&str]) -> Contender {
+    fn masterline(&mut self, name: &str, binary: &Path, args: &[&str]) -> Contender {
         let doors = self.doors();
         let mut config = format!("admin = '$ADMIN'\nthreads = {}\n", self.threads());
         for (index, door) in doors.iter().enumerate() {
@@ -237,7 +241,8 @@ impl<'a> Arena<'a> {
             config +=
                 &format!("[route.redis.tls]\nca = {ca:?}\n[route.sentinel.tls]\nca = {ca:?}\n");
         }
-        let proxy = masterline(self.options, &self.redis)
+        let proxy = Proxy::builder(binary)
+            .follow(&self.redis)
             .place(self.cores.place(self.threads()))
             .config(&config)
             .args(args)
@@ -259,7 +264,12 @@ impl<'a> Arena<'a> {
             master.host(),
             master.port()
         );
-        assert_eq!(self.redis.sentinel(0).run(&monitor), "OK");
+        let reply = self.redis.sentinel(0).run(&monitor);
+        // A contender that started earlier may have added the name.
+        assert!(
+            reply == "OK" || reply.is_error("ERR Duplicate"),
+            "{reply:?}"
+        );
         format!("route{route}")
     }
 }

@@ -8,6 +8,7 @@ mod contender;
 mod cores;
 mod driver;
 mod failover;
+mod growth;
 mod loads;
 mod memory;
 mod options;
@@ -21,7 +22,7 @@ use crate::options::{Options, Suite};
 
 fn main() {
     let options = Options::parse();
-    testkit::raise_descriptor_limit(peers::DESCRIPTORS);
+    let open_files = testkit::raise_descriptor_limit(peers::DESCRIPTORS);
     let cores = cores::Cores::claim();
     for suite in &options.suites {
         match suite {
@@ -30,6 +31,7 @@ fn main() {
             Suite::Durability => compare::run("Durability", loads::durability(), &options, &cores),
             Suite::Memory => memory::run(&options, &cores),
             Suite::Failover => failover::run(&options, &cores),
+            Suite::Growth => growth::run(&options, &cores, open_files as usize),
             Suite::Soak => soak::run(&options, &cores),
         }
     }

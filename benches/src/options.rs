@@ -1,9 +1,11 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
+
+use crate::contender::MASTERLINE;
 
 /// Measures Masterline beside other proxies, and prints Markdown tables.
 #[derive(Parser)]
@@ -15,6 +17,10 @@ pub struct Options {
     /// The masterline binary [default: a fresh release build]
     #[arg(long, value_parser = |path: &str| std::fs::canonicalize(path))]
     pub binary: PathBuf,
+
+    /// Another masterline binary, to run beside the first as "Baseline"
+    #[arg(long, value_name = "PATH", value_parser = |path: &str| std::fs::canonicalize(path))]
+    baseline: Option<PathBuf>,
 
     /// Each figure is the median of this many interleaved rounds
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
@@ -61,11 +67,21 @@ pub enum Suite {
     Memory,
     /// The time from the first +switch-master until writes flow, and the writes lost
     Failover,
+    /// CPU and memory at N and 10N clients, ACL users, scripts and subscriptions
+    Growth,
     /// Mixed clients and a failover every 20 s; fails on a broken promise or on growing memory
     Soak,
 }
 
 impl Options {
+    /// The name and path of the binary under test, and of the baseline if there is one.
+    pub fn masterlines(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        let baseline = self.baseline.as_deref().map(|path| ("Baseline", path));
+        [(MASTERLINE, self.binary.as_path())]
+            .into_iter()
+            .chain(baseline)
+    }
+
     pub fn wants_load(&self, name: &str) -> bool {
         selects(&self.loads, name)
     }
