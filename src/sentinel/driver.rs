@@ -4,23 +4,24 @@
 //! before anything else is done about an input.
 
 use std::collections::HashMap;
-use std::mem;
 use std::time::{Instant, SystemTime};
+use std::{iter, mem};
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::sleep_until;
 use tracing::{info, warn};
 
-use super::line::{Line, Question};
-use super::listen::Listener;
-use super::poll::Poll;
-use super::probe::Check;
+use super::peer_connection::{PeerConnection, Question};
+use super::poll::SentinelQuestion;
+use super::probe::NodeQuestion;
 use super::query::Access;
+use super::subscription::Subscription;
 use crate::address::Address;
 use crate::discovery::{Action, Discovery, Input, Now, Settings};
 use crate::feed::Publisher;
 use crate::status::{Incident, Kind, RouteStatus, Verdict};
+use crate::topology::Signal;
 
 const MAX_INPUTS: usize = 64;
 const MAX_INCIDENTS: usize = 32;
@@ -29,6 +30,8 @@ pub(super) struct Driver {
     pub discovery: Discovery,
     pub publisher: Publisher,
     pub status: watch::Sender<RouteStatus>,
+    /// When `status` must be built again. A request for a lease changes nothing that it shows.
+    pub status_due: Instant,
     pub settings: watch::Receiver<Settings>,
     pub redis: watch::Receiver<Access>,
     pub sentinel: watch::Receiver<Access>,
@@ -41,16 +44,16 @@ struct Peer<Q> {
     tasks: JoinSet<()>,
 }
 
-struct Peers {
-    sentinels: HashMap<Address, Peer<Poll>>,
-    nodes: HashMap<Address, Peer<Check>>,
+struct PeerTasks {
+    sentinels: HashMap<Address, Peer<SentinelQuestion>>,
+    nodes: HashMap<Address, Peer<NodeQuestion>>,
     inputs: mpsc::Sender<Input>,
 }
 
 impl Driver {
     pub async fn run(mut self) {
         let (sender, mut inputs) = mpsc::channel(MAX_INPUTS);
-        let mut peers = Peers {
+        let mut peers = PeerTasks {
             sentinels: HashMap::new(),
             nodes: HashMap::new(),
             inputs: sender,
@@ -60,23 +63,31 @@ impl Driver {
             if !self.discovery.would_vouch()
                 && let Some(input) = self.next_input(&mut inputs).await
             {
-                self.discovery.handle(input, Instant::now());
+                self.handle(input);
             }
-            let mut heard_until = None;
+            let mut lease_from = None;
             if self.discovery.would_vouch() {
                 let now = Instant::now();
                 // The runtime looks at the sockets, and the peers' tasks pass on what it finds.
                 yield_now().await;
-                heard_until = (inputs.capacity() > 0).then_some(now);
+                lease_from = (inputs.capacity() > 0).then_some(now);
             }
-            for input in std::iter::from_fn(|| inputs.try_recv().ok()).take(MAX_INPUTS) {
-                self.discovery.handle(input, Instant::now());
+            for input in iter::from_fn(|| inputs.try_recv().ok()).take(MAX_INPUTS) {
+                self.handle(input);
             }
             self.step(&mut peers);
-            if let Some(time) = heard_until.filter(|_| self.discovery.vouch()) {
+            if let Some(time) = lease_from.filter(|_| self.discovery.vouch()) {
                 self.publisher.renew_lease(time);
             }
         }
+    }
+
+    fn handle(&mut self, input: Input) {
+        let now = Instant::now();
+        if !matches!(input, Input::Signal(Signal::LeaseWanted)) {
+            self.status_due = now;
+        }
+        self.discovery.handle(input, now);
     }
 
     /// `None` at discovery's deadline.
@@ -91,7 +102,7 @@ impl Driver {
         }
     }
 
-    fn step(&mut self, peers: &mut Peers) {
+    fn step(&mut self, peers: &mut PeerTasks) {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let now = Now {
             instant: Instant::now(),
@@ -102,10 +113,15 @@ impl Driver {
 
         (peers.sentinels).retain(|address, _| self.discovery.follows_sentinel(address));
         (peers.nodes).retain(|address, _| self.discovery.follows_node(address));
+        let actions: Vec<_> = iter::from_fn(|| self.discovery.poll_action()).collect();
+        if actions.is_empty() && now.instant < self.status_due {
+            return;
+        }
+        self.status_due = self.discovery.deadline();
         let mut status = self.discovery.status(now.instant);
         let route = status.name.as_deref();
         let mut finished = Vec::new();
-        while let Some(action) = self.discovery.poll_action() {
+        for action in actions {
             match action {
                 Action::Poll {
                     sentinel,
@@ -113,14 +129,16 @@ impl Driver {
                     name,
                     roster,
                 } => {
-                    let poll = Poll {
+                    let poll = SentinelQuestion {
                         asked,
                         name,
                         roster,
                     };
                     peers.sentinel(sentinel, &self.sentinel).ask(poll);
                 }
-                Action::Probe { node, asked } => peers.node(node, &self.redis).ask(Check { asked }),
+                Action::Probe { node, asked } => {
+                    peers.node(node, &self.redis).ask(NodeQuestion { asked })
+                }
                 Action::Inform(text) => info!(route, "{text}"),
                 Action::Warn(text) => warn!(route, "{text}"),
                 Action::Record(incident) => {
@@ -141,21 +159,25 @@ impl Driver {
     }
 }
 
-impl Peers {
-    fn sentinel(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<Poll> {
+impl PeerTasks {
+    fn sentinel(
+        &mut self,
+        address: Address,
+        access: &watch::Receiver<Access>,
+    ) -> &Peer<SentinelQuestion> {
         self.sentinels.entry(address).or_insert_with_key(|address| {
             let mut peer = Peer::start(address, access, &self.inputs);
-            let listener = Listener {
+            let subscription = Subscription {
                 sentinel: address.clone(),
                 access: access.clone(),
                 inputs: self.inputs.clone(),
             };
-            peer.tasks.spawn(listener.run());
+            peer.tasks.spawn(subscription.run());
             peer
         })
     }
 
-    fn node(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<Check> {
+    fn node(&mut self, address: Address, access: &watch::Receiver<Access>) -> &Peer<NodeQuestion> {
         (self.nodes.entry(address))
             .or_insert_with_key(|address| Peer::start(address, access, &self.inputs))
     }
@@ -169,7 +191,9 @@ impl<Q: Question> Peer<Q> {
     ) -> Self {
         let (questions, received) = mpsc::unbounded_channel();
         let mut tasks = JoinSet::new();
-        tasks.spawn(Line::new(address.clone(), access.clone()).serve(received, inputs.clone()));
+        tasks.spawn(
+            PeerConnection::new(address.clone(), access.clone()).serve(received, inputs.clone()),
+        );
         Self { questions, tasks }
     }
 
