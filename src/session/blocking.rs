@@ -61,7 +61,7 @@ impl BlockingTimeout {
             self.anchors = streams.iter().map(|(at, _)| (*at, b"$".to_vec())).collect();
             self.answered = 0;
         }
-        let newest = |(_, key)| write::request(&[b"XREVRANGE", key, b"+", b"-", b"COUNT", b"1"]);
+        let newest = |(_, key): (_, &[u8])| write::request(&[b"XREVRANGE", key, b"+", b"-", b"COUNT", b"1"]);
         streams.into_iter().map(newest)
     }
 
