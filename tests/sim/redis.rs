@@ -1,255 +1,247 @@
-//! A model of Redis nodes. Replies say who asked, so that a crossed one shows.
+//! The Redis processes as the proxy's links meet them.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+mod admin;
+mod commands;
+mod connection;
 
-use masterline::resp::request::Request;
-use masterline::resp::write;
+use fastrand::Rng;
+use masterline::topology::Topology;
 
-/// A client, and the number of one of its requests.
-pub type Tag = (usize, usize);
+use self::commands::Outcome;
+pub use self::commands::{SCRIPTS, digest};
+use self::connection::Connection;
+use crate::clock::{self, Time};
+use crate::ledger::{Apps, Ledger, Listener};
+use crate::nodes::{Change, Health, Message, Nodes};
+use crate::scenario::{Feature, REPLY_LIMIT};
+use crate::session::{CHANNELS, KINDS, PATTERNS, bulk};
+use crate::wire::Peer;
 
-#[derive(Clone, Default)]
-pub struct Node {
-    pub condition: Condition,
-    pub writes: Vec<Tag>,
-    /// How many of the writes the replicas are known to have.
-    pub replicated: usize,
-    /// The replicas cannot be reached.
-    pub isolated: bool,
-    pub elements: usize,
+pub struct Redis {
+    pub nodes: Nodes,
+    connections: Vec<Connection>,
+    random: Rng,
+    /// How many more links may break just after a write has run, or in the middle of a reply.
+    breaks_left: usize,
+    /// When blocked connections time out.
+    timers: Vec<(Time, usize)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Condition {
-    #[default]
-    Master,
-    Replica,
-    Loading,
-    Frozen,
-    Dead,
-}
-
-#[derive(Default)]
-pub struct Connection {
-    pub node: usize,
-    pub input: Vec<u8>,
-    pub output: Vec<u8>,
-    /// The node has closed it; what is in `output` can still be read.
-    pub closed: bool,
-    /// The proxy has shut its sending side.
-    pub hung_up: bool,
-    user: String,
-    database: String,
-    name: String,
-    resp3: bool,
-    confirmed: bool,
-    queue: Option<Vec<Vec<String>>>,
-    doomed: bool,
-    watching: bool,
-    offset: usize,
-    blocked_since: Option<Instant>,
-}
-
-/// Every write that any node ever ran.
-pub type History = BTreeSet<Tag>;
-
-const READONLY: &str = "READONLY You can't write against a read only replica.";
-
-impl Connection {
-    pub fn to(node: usize) -> Self {
+impl Redis {
+    pub fn new(ledger: &Ledger, mut random: Rng) -> Self {
+        let breaks = ledger.has(Feature::BrokenLinks);
         Self {
-            node,
-            database: "0".into(),
-            ..Self::default()
+            nodes: Nodes::new(ledger.scenario.nodes),
+            connections: Vec::new(),
+            breaks_left: if breaks { random.usize(..6) } else { 0 },
+            random,
+            timers: Vec::new(),
         }
     }
 
-    /// Runs the next whole request. Returns whether there was one that could run.
-    pub fn step(&mut self, node: &mut Node, history: &mut History, now: Instant) -> bool {
-        if self.closed || node.condition == Condition::Frozen {
-            return false;
-        }
-        let request = Request::each(&self.input).next();
-        let text = |argument| String::from_utf8_lossy(argument).into_owned();
-        let words = request.map(|request| {
-            (
-                request.0.len(),
-                request.arguments().map(text).collect::<Vec<_>>(),
-            )
-        });
-        let Some((length, reply)) =
-            words.and_then(|(length, words)| Some((length, self.run(&words, node, history, now)?)))
-        else {
-            self.closed = self.hung_up;
-            return false;
-        };
-        self.input.drain(..length);
-        self.output.extend(reply.as_bytes());
-        self.blocked_since = None;
-        true
+    /// The number of the link that is accepted next.
+    pub fn next_link(&self) -> usize {
+        self.connections.len()
     }
 
-    /// `None` while it blocks.
-    fn run(
-        &mut self,
-        words: &[String],
-        node: &mut Node,
-        history: &mut History,
-        now: Instant,
-    ) -> Option<String> {
-        let name = words[0].as_str();
-        let refusal = match (name, node.condition) {
-            ("SET" | "EVAL" | "BLPOP", Condition::Replica) => Some(READONLY),
-            ("SET" | "EVAL" | "BLPOP" | "GET" | "PING", Condition::Loading) => {
-                Some("LOADING Redis is loading")
-            }
-            _ => None,
-        };
-        if let Some(refusal) = refusal {
-            self.doomed |= self.queue.is_some();
-            return Some(format!("-{refusal}\r\n"));
+    pub fn accept(&mut self, peer: Peer, node: usize, listener: Listener, ledger: &Ledger) {
+        let link = self.next_link();
+        clock::trace(ledger.now, || format!("link {link} to node {node}"));
+        let password = ledger.has(Feature::Password);
+        (self.connections).push(Connection::new(link, peer, node, listener, password));
+    }
+
+    pub fn take_timers(&mut self) -> Vec<(Time, usize)> {
+        std::mem::take(&mut self.timers)
+    }
+
+    pub fn has_links(&self) -> bool {
+        self.connections.iter().any(|one| !one.is_dropped())
+    }
+
+    /// Whether the master has a client that waits for the list or the stream without a timeout.
+    pub fn is_starving(&self) -> bool {
+        let mut open = self.open_on(self.nodes.master()).into_iter();
+        open.any(|link| self.connections[link].starves())
+            || (self.connections.iter()).any(|one| one.listener == Listener::Read && one.starves())
+    }
+
+    /// Notes what the proxy has written on a link. Returns whether the proxy has closed the link.
+    pub fn observe(&mut self, link: usize, topology: &Topology, ledger: &mut Ledger) -> bool {
+        self.connections[link].observe(topology, ledger);
+        self.connections[link].is_dropped()
+    }
+
+    /// Has a node read a link, run what it can, and reply.
+    pub fn serve(&mut self, link: usize, ledger: &mut Ledger) {
+        let connection = &mut self.connections[link];
+        if !connection.is_open() || self.nodes[connection.node].health == Health::Frozen {
+            return;
         }
-        if let Some(queue) = self
-            .queue
-            .as_mut()
-            .filter(|_| !matches!(name, "EXEC" | "DISCARD"))
-        {
-            assert!(name == "SET", "{name} was sent into a transaction");
-            queue.push(words.to_vec());
-            return Some("+QUEUED\r\n".into());
-        }
-        let waited = now - *self.blocked_since.get_or_insert(now);
-        match name {
-            "HELLO" => return Some(self.hello(words, node)),
-            "GET" | "SET" | "EVAL" => {
-                assert!(
-                    !words[1].starts_with("queued"),
-                    "a transaction's command ran outside it"
-                );
-                return Some(self.access(words, node, history));
-            }
-            "EXEC" => return Some(self.exec(node, history)),
-            "BLPOP" if node.elements > 0 => {
-                node.elements -= 1;
-                return Some(format!("*1\r\n+{}\r\n", words[1]));
-            }
-            "BLPOP" => {
-                let timeout = Duration::from_secs_f64(words[2].parse().unwrap());
-                assert!(
-                    !timeout.is_zero(),
-                    "a pop with a timeout was reissued without one"
-                );
-                return (waited >= timeout)
-                    .then(|| String::from_utf8_lossy(write::null_array(self.resp3)).into());
-            }
-            "WAIT" if node.condition == Condition::Replica => {
-                return Some("-ERR WAIT cannot be used with replica\r\n".into());
-            }
-            "WAIT" if node.isolated && self.offset > node.replicated && words[1] != "0" => {
-                return (waited.as_millis() >= words[2].parse().unwrap()).then(|| ":0\r\n".into());
-            }
-            "WAIT" => {
-                node.replicated = node
-                    .replicated
-                    .max(if node.isolated { 0 } else { self.offset });
-                return Some(format!(":{}\r\n", words[1]));
-            }
-            "AUTH" if words[2] == "wrong" => {
-                assert!(
-                    self.output.is_empty(),
-                    "Redis would not answer a failed AUTH here"
-                );
-                return Some("-WRONGPASS invalid\r\n".into());
-            }
-            "AUTH" => {
-                self.user = if words[1] == "default" {
-                    String::new()
-                } else {
-                    words[1].clone()
+        connection.begin_batch();
+        while let Some(request) = self.connections[link].next_request() {
+            let offset = self.connections[link].offset;
+            let reply = match self.execute(link, &request, ledger) {
+                Outcome::Reply(reply) => reply,
+                Outcome::Block(blocked) => {
+                    if self.connections[link].block(request, blocked) {
+                        self.timers.extend(blocked.until.map(|time| (time, link)));
+                    }
+                    break;
                 }
+            };
+            let connection = &mut self.connections[link];
+            connection.reply(&request, &reply, ledger);
+            if connection.offset != offset && self.breaks_left > 0 && self.random.u8(..6) == 0 {
+                self.breaks_left -= 1;
+                return connection.sever(Apps::MAX, self.random.bool(), ledger);
             }
-            "SELECT" => self.database.clone_from(&words[1]),
-            "CLIENT" => self.name.clone_from(&words[2]),
-            "MULTI" => (self.queue, self.doomed) = (Some(Vec::new()), false),
-            "DISCARD" if self.queue.is_none() => {
-                return Some("-ERR DISCARD without MULTI\r\n".into());
+            if ledger.has(Feature::ReplyLimit) && connection.backlog() > REPLY_LIMIT {
+                return connection.overflow(ledger);
             }
-            "DISCARD" | "UNWATCH" => (self.queue, self.watching) = (None, false),
-            "WATCH" => self.watching = true,
-            "PUBLISH" => self.offset = node.writes.len(),
-            "PING" | "SCRIPT" => {}
-            _ => panic!("the model has no {name}"),
         }
-        Some("+OK\r\n".into())
+        let connection = &mut self.connections[link];
+        connection.end_batch(ledger);
+        if connection.backlog() > 0 && self.breaks_left > 0 && self.random.u8(..8) == 0 {
+            self.breaks_left -= 1;
+            connection.sever(Apps::MAX, true, ledger);
+        }
     }
 
-    fn hello(&mut self, words: &[String], node: &Node) -> String {
-        self.resp3 = words[1] == "3";
-        self.confirmed |= node.condition != Condition::Replica;
-        let role = if node.condition == Condition::Replica {
-            "replica"
-        } else {
-            "master"
+    /// Serves a node's links, the oldest first.
+    pub fn serve_node(&mut self, node: usize, ledger: &mut Ledger) {
+        for link in self.open_on(node) {
+            self.serve(link, ledger);
+        }
+    }
+
+    pub fn break_any_link(&mut self, ledger: &mut Ledger) {
+        let open = self.connections.iter_mut().filter(|one| one.is_open());
+        if let Some(connection) = self.random.choice(open.collect::<Vec<_>>()) {
+            connection.sever(Apps::MAX, self.random.bool(), ledger);
+        }
+    }
+
+    pub fn kill_links(&mut self, node: usize, ledger: &mut Ledger) {
+        for link in self.open_on(node) {
+            self.connections[link].sever(Apps::MAX, self.random.bool(), ledger);
+        }
+    }
+
+    /// A master that becomes a replica ends its blocked commands, and closes their links.
+    pub fn unblock_all(&mut self, node: usize, ledger: &mut Ledger) {
+        for link in self.open_on(node) {
+            self.connections[link].force_unblock(ledger);
+        }
+    }
+
+    /// Notes the links of a master that is being replaced on which the proxy has fallen behind.
+    pub fn note_promotion(&mut self, former: usize, ledger: &mut Ledger) {
+        for link in self.open_on(former) {
+            self.connections[link].note_promotion(ledger);
+        }
+    }
+
+    pub fn is_replicating(&self) -> bool {
+        (0..self.nodes.count()).any(|node| self.nodes.is_behind(node))
+    }
+
+    pub fn replicate(&mut self, ledger: &mut Ledger) {
+        for node in 0..self.nodes.count() {
+            if self.nodes.is_behind(node) {
+                self.catch_up(node, ledger);
+            }
+        }
+        self.serve_blocked(ledger);
+    }
+
+    pub fn catch_up(&mut self, replica: usize, ledger: &mut Ledger) {
+        for change in self.nodes.replicate(replica) {
+            match change {
+                Change::Write(tag) => ledger[tag].copies |= 1 << replica,
+                Change::Publish(message) => self.deliver(replica, message),
+                _ => {}
+            }
+        }
+    }
+
+    /// Makes a node a replica of the master.
+    pub fn follow(&mut self, replica: usize, ledger: &mut Ledger) {
+        self.nodes.follow(replica);
+        for change in self.nodes[replica].log() {
+            if let Change::Write(tag) = change {
+                ledger[*tag].copies |= 1 << replica;
+            }
+        }
+        self.serve_blocked(ledger);
+    }
+
+    /// Adds an element to the list and an entry to the stream, and changes every tracked key.
+    pub fn produce(&mut self, ledger: &mut Ledger) {
+        let master = self.nodes.master();
+        if self.nodes[master].health != Health::Up {
+            return;
+        }
+        let element = ledger.deliveries.new_element();
+        self.nodes[master].apply(Change::Push(element));
+        self.nodes[master].apply(Change::Append);
+        self.serve_blocked(ledger);
+        self.invalidate();
+    }
+
+    /// Changes every tracked key.
+    pub fn invalidate(&mut self) {
+        for link in 0..self.connections.len() {
+            let connection = &mut self.connections[link];
+            let (target, node) = (connection.redirect.unwrap_or(link), connection.node);
+            let Some(app) = connection.tracked.take().filter(|_| connection.is_open()) else {
+                continue;
+            };
+            let target = &mut self.connections[target];
+            let keys = format!("*1\r\n{}", bulk(&format!("app{app}")));
+            let start = match target.session.resp3 {
+                _ if self.nodes[node].health == Health::Dead => continue,
+                true => format!(">2\r\n{}", bulk("invalidate")),
+                false if !target.session.is_subscribed() => continue,
+                false => format!("*3\r\n{}{}", bulk("message"), bulk("__redis__:invalidate")),
+            };
+            target.push(&(start + &keys));
+        }
+    }
+
+    fn serve_blocked(&mut self, ledger: &mut Ledger) {
+        for link in 0..self.connections.len() {
+            if self.connections[link].blocked.is_some() {
+                self.serve(link, ledger);
+            }
+        }
+    }
+
+    fn open_on(&self, node: usize) -> Vec<usize> {
+        let on_node = |link: &usize| {
+            self.connections[*link].node == node && self.connections[*link].is_open()
         };
-        format!(
-            "{}\r\n+id\r\n:1\r\n+role\r\n+{role}\r\n",
-            if self.resp3 { "%2" } else { "*4" }
-        )
+        (0..self.connections.len()).filter(on_node).collect()
     }
 
-    fn exec(&mut self, node: &mut Node, history: &mut History) -> String {
-        let queue = self.queue.take().expect("EXEC without MULTI");
-        let watching = std::mem::take(&mut self.watching);
-        if self.doomed {
-            return "-EXECABORT Transaction discarded because of previous errors.\r\n".into();
-        }
-        match node.condition {
-            Condition::Replica => {
-                return format!("-EXECABORT Transaction discarded because of: {READONLY}\r\n");
+    fn deliver(&mut self, node: usize, message: Message) {
+        for connection in self.connections.iter_mut().filter(|one| one.node == node) {
+            for &kind in if message.sharded { &[2][..] } else { &[0, 1] } {
+                let session = connection.session;
+                if session.channels[kind] & 1 << message.channel == 0 {
+                    continue;
+                }
+                let pattern = (kind == 1).then(|| bulk(PATTERNS[message.channel]));
+                connection.push(&format!(
+                    "{}{}\r\n{}{}{}{}",
+                    session.push_marker(),
+                    3 + usize::from(pattern.is_some()),
+                    bulk(&format!("{}message", KINDS[kind])),
+                    pattern.unwrap_or_default(),
+                    bulk(CHANNELS[message.channel]),
+                    bulk(&message.tag.to_string()),
+                ));
             }
-            Condition::Loading => {
-                return "-EXECABORT Transaction discarded because of: LOADING\r\n".into();
-            }
-            _ => {}
         }
-        let mut reply = format!("*{}\r\n", queue.len());
-        for words in &queue {
-            assert_eq!(
-                words[1] == "queued-watched",
-                watching,
-                "a watch was lost, or is another client's"
-            );
-            reply += &self.access(words, node, history);
-        }
-        reply
-    }
-
-    /// `GET|SET|EVAL key client number padding`. The reply names the request, the connection's
-    /// state, and the last write of that client on this node.
-    fn access(&mut self, words: &[String], node: &mut Node, history: &mut History) -> String {
-        assert!(
-            self.confirmed,
-            "a request reached a node that had not said master"
-        );
-        let tag: Tag = (words[2].parse().unwrap(), words[3].parse().unwrap());
-        let last = node
-            .writes
-            .iter()
-            .rev()
-            .find(|(client, _)| *client == tag.0)
-            .map_or(0, |write| write.1);
-        if words[0] != "GET" {
-            assert!(history.insert(tag), "write {tag:?} was repeated");
-            assert!(last < tag.1, "write {tag:?} ran after the later {last}");
-            node.writes.push(tag);
-            self.offset = node.writes.len();
-        }
-        let padding = " ".repeat(words[4].parse().unwrap());
-        let text = format!(
-            "{tag:?} {} {} {} {}|{last}{padding}",
-            self.user, self.database, self.resp3, self.name
-        );
-        format!("${}\r\n{text}\r\n", text.len())
     }
 }

@@ -1,407 +1,401 @@
-//! Plays the driver and the network, in an order that the seed chooses.
+//! Plays the network and the threads around the proxy, in an order that the seed chooses.
+//!
+//! A worker gets a turn only when the real one would: for a socket that woke, for news, for work
+//! that it has left over, or at its alarm. So a lost wake-up leaves a request unanswered.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use bytes::BufMut;
 use fastrand::Rng;
-use masterline::policy::Policy;
-use masterline::relay::{ClientId, ClientOrder, Event, LinkId, LinkOrder, Relay, Shared};
-use masterline::stats::{CloseReason, Gauges};
-use masterline::topology::Signal;
+use masterline::descriptors::Purpose;
+use masterline::discovery::Input;
+use masterline::pump::Token;
+use masterline::relay::Event;
+use masterline::topology::{Gate, Topology};
 
-use crate::app::App;
-use crate::redis::{Condition, Connection, History, Node};
-use crate::sentinel::Sentinel;
+use crate::agenda::{Agenda, Task};
+use crate::app::{App, Origin};
+use crate::clock::{self, MS, Time};
+use crate::control::Control;
+use crate::deployment::Deployment;
+use crate::ledger::{Coverage, Ledger, Listener, Trouble};
+use crate::nodes::{self, Health};
+use crate::proxy::Proxy;
+use crate::scenario::{Family, Feature, Scenario};
+use crate::schedule::{self, Act, Step};
+use crate::wire::{Bell, End, Peer};
+use crate::worker::{News, Order};
 
-/// How often each outcome occurred.
-pub type Coverage = BTreeMap<&'static str, u64>;
-
-const STEPS: usize = 250;
+/// The clients of one schedule, those that have gone included.
+const MOST_APPS: usize = 16;
+/// Longer than any hold, and than any link lingers.
+const PATIENCE: Time = 40_000 * MS;
+const MOST_TASKS: u64 = 1_000_000;
 
 pub struct World {
     random: Rng,
-    now: Instant,
-    trace: bool,
-    relay: Relay,
-    sentinel: Sentinel,
-    nodes: Vec<Node>,
-    history: History,
+    ledger: Ledger,
+    agenda: Agenda,
+    /// The schedule's acts that are still to come, the last first.
+    acts: Vec<(Time, Act)>,
+    deployment: Deployment,
+    control: Control,
+    proxy: Proxy,
     apps: Vec<App>,
-    /// The app on each connected client.
-    clients: BTreeMap<ClientId, usize>,
-    /// The ticket and the node of each dial.
-    dials: BTreeMap<LinkId, (u64, usize)>,
-    links: BTreeMap<LinkId, Connection>,
-    /// Connections that the proxy has closed, on which the node may still run what it has.
-    orphans: Vec<Connection>,
-    /// Sockets take everything, and nothing new goes wrong.
-    calm: bool,
-    /// The relay waits for discovery to vouch.
-    unsure: bool,
-    gauges: Gauges,
-    coverage: Coverage,
+    /// The worker, the token and the node of each dial.
+    dials: Vec<(usize, Token, usize)>,
+    stirred: Bell<End>,
+    control_stalled: bool,
+    stalled_worker: Option<usize>,
+    tasks: u64,
 }
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        let (mut random, now) = (Rng::with_seed(seed), Instant::now());
-        let hold_timeout =
-            Duration::from_millis(if random.usize(..3) == 0 { 300 } else { 600_000 });
-        let sentinel = Sentinel::new(random.usize(..4) == 0, hold_timeout);
-        let (topology, common) = (
-            Arc::new(sentinel.topology.clone()),
-            Arc::new(Shared::new(
-                1,
-                seed,
-                masterline::descriptors::Descriptors::new(1000),
-                Arc::default(),
-            )),
-        );
+        let mut random = Rng::with_seed(seed);
+        let scenario = Scenario::new(&mut random);
+        clock::trace(0, || format!("{scenario:?} {:?}", scenario.features()));
+        let mut acts = schedule::draw(&scenario, &mut random);
+        let mut agenda = Agenda::default();
+        agenda.add(0, Task::Control);
+        agenda.add(acts[0].0, Task::Act);
+        acts.reverse();
+        let control = Control::new(&scenario);
+        let proxy = Proxy::new(&scenario, control.topology(), &mut random);
+        (0..proxy.count()).for_each(|worker| agenda.add(0, Task::Turn(worker)));
+        let ledger = Ledger::new(scenario);
         Self {
-            relay: Relay::new(Policy::default(), topology, common, seed, now),
-            trace: std::env::var_os("MASTERLINE_TEST_TRACE").is_some(),
+            deployment: Deployment::new(&ledger, random.fork()),
             random,
-            now,
-            sentinel,
-            nodes: vec![Node::default()],
-            history: History::new(),
+            ledger,
+            agenda,
+            acts,
+            control,
+            proxy,
             apps: Vec::new(),
-            clients: BTreeMap::new(),
-            dials: BTreeMap::new(),
-            links: BTreeMap::new(),
-            orphans: Vec::new(),
-            calm: false,
-            unsure: false,
-            gauges: Gauges::default(),
-            coverage: Coverage::new(),
+            dials: Vec::new(),
+            stirred: Bell::default(),
+            control_stalled: false,
+            stalled_worker: None,
+            tasks: 0,
         }
     }
 
     pub fn run(mut self) -> Coverage {
-        for _ in 0..STEPS {
-            self.act();
-            if self.random.usize(..3) > 0 {
-                self.turn();
-            }
+        while !self.acts.is_empty() {
+            self.step();
         }
-        self.calm = true;
-        self.settle("every request is answered", |world| {
-            world.sentinel.is_quiet()
-                && world
-                    .clients
-                    .values()
-                    .all(|&app| !world.apps[app].is_waiting())
+        self.settle(Self::unanswered);
+        self.deployment.redis.invalidate();
+        self.follow_up();
+        self.settle(|world| world.unanswered().or_else(|| world.ledger.missing_push()));
+        for app in &mut self.apps {
+            app.conclude(&mut self.ledger);
+        }
+        self.follow_up();
+        self.settle(Self::unanswered);
+        let nodes = &self.deployment.redis.nodes;
+        self.ledger.audit_writes(&nodes[nodes.master()]);
+        self.ledger.audit_elements(&nodes[nodes.master()]);
+
+        for app in &mut self.apps {
+            app.leave(&mut self.ledger);
+        }
+        // Links must close by themselves, and discovery's polls would take most of the time.
+        self.control_stalled = true;
+        self.follow_up();
+        self.settle(|world| {
+            let empty = world.proxy.is_empty() && !world.deployment.redis.has_links();
+            (!empty).then(|| "every client, link, descriptor and gauge to be gone".into())
         });
-        for (id, app) in self.clients.clone() {
-            assert!(
-                !self.apps[app].must_close,
-                "a client stays open in the wrong state"
-            );
-            self.relay.client_ended(id);
+        let mut coverage = self.ledger.into_coverage();
+        coverage.insert("tasks", self.tasks);
+        coverage
+    }
+
+    /// Runs until nothing is on its way, and `awaited` names nothing.
+    fn settle(&mut self, awaited: impl Fn(&Self) -> Option<String>) {
+        let deadline = self.ledger.now + PATIENCE;
+        loop {
+            let busy = (0..self.proxy.count()).any(|at| self.proxy.worker(at).is_due());
+            if !busy && !self.agenda.has_traffic() {
+                let Some(what) = awaited(self) else { return };
+                assert!(self.ledger.now < deadline, "waited in vain for {what}");
+                if self.deployment.redis.is_starving() {
+                    self.deployment.redis.produce(&mut self.ledger);
+                    self.follow_up();
+                }
+            }
+            self.step();
         }
-        self.settle("every client and link is closed", |world| {
-            world.clients.is_empty() && world.links.is_empty() && world.gauges == Gauges::default()
+    }
+
+    fn unanswered(&self) -> Option<String> {
+        let lingers = self.ledger.facts.draining && !self.apps.iter().all(App::is_done);
+        (self.apps.iter().find_map(App::awaits))
+            .or_else(|| lingers.then(|| "the end of the drain".into()))
+            .or_else(|| (!self.is_serving()).then(|| "the master".into()))
+    }
+
+    fn step(&mut self) {
+        let (time, task) = self.agenda.pop();
+        self.ledger.now = self.ledger.now.max(time);
+        self.tasks += 1;
+        assert!(self.tasks < MOST_TASKS, "the proxy never comes to rest");
+        let (redis, ledger) = (&mut self.deployment.redis, &mut self.ledger);
+        match task {
+            Task::Act => self.act(),
+            Task::Control if self.control_stalled => {}
+            Task::Control => self.run_control(),
+            Task::Turn(worker) if self.stalled_worker == Some(worker) => {}
+            Task::Turn(worker) => self.turn(worker),
+            Task::Dial(dial) => self.end_dial(dial),
+            Task::Read(End::Client(app)) => self.apps[app].read(ledger),
+            Task::Read(End::Link(link)) | Task::Timeout(link) => redis.serve(link, ledger),
+            Task::Resume(app) => {
+                let pause = self.apps[app].resume(ledger);
+                self.resume_after(pause, app);
+            }
+            Task::Replicate => redis.replicate(ledger),
+        }
+        self.follow_up();
+    }
+
+    /// Puts on the agenda whatever the last task has made due.
+    fn follow_up(&mut self) {
+        let now = self.ledger.now;
+        for end in self.stirred.take() {
+            self.stir(end);
+        }
+        for (time, link) in self.deployment.redis.take_timers() {
+            self.agenda.set(time, Task::Timeout(link));
+        }
+        if self.deployment.redis.is_replicating() {
+            let lag = self.ledger.scenario.replication_lag;
+            self.agenda.add(now + lag, Task::Replicate);
+        }
+        for worker in 0..self.proxy.count() {
+            if self.proxy.worker(worker).is_due() && self.stalled_worker != Some(worker) {
+                let delay = self.random.u64(1..20);
+                self.agenda.add(now + delay, Task::Turn(worker));
+            }
+        }
+        if self.control.has_input() && !self.control_stalled {
+            let delay = self.random.u64(10..200);
+            self.agenda.add(now + delay, Task::Control);
+        }
+    }
+
+    fn stir(&mut self, end: End) {
+        let delay = match end {
+            End::Client(app) => {
+                self.ledger.account(app).closed |= self.apps[app].is_dropped();
+                self.apps[app].send(&mut self.ledger);
+                self.apps[app].reading_delay()
+            }
+            End::Link(link) => {
+                let topology = self.control.topology();
+                // A node is done with a closed link before it reads anything that was sent later.
+                match (self.deployment.redis).observe(link, topology, &mut self.ledger) {
+                    true => 0,
+                    false => self.latency(),
+                }
+            }
+        };
+        self.agenda.add(self.ledger.now + delay, Task::Read(end));
+    }
+
+    fn latency(&mut self) -> Time {
+        let longest = self.ledger.scenario.latency;
+        self.random.u64(longest / 4..=longest)
+    }
+
+    fn turn(&mut self, worker: usize) {
+        let now = self.ledger.now;
+        let topology = self.control.topology();
+        for order in self
+            .proxy
+            .worker(worker)
+            .turn(clock::instant(now), topology)
+        {
+            match order {
+                Order::Dial(token, address) => {
+                    let time = now + self.latency();
+                    self.agenda.add(time, Task::Dial(self.dials.len()));
+                    self.dials.push((worker, token, nodes::index(&address)));
+                }
+                Order::Event(Event::Signal(signal)) => self.control.tell(Input::Signal(signal)),
+                Order::Event(Event::Mail) => self.proxy.post(worker),
+                Order::Event(_) => {}
+            }
+        }
+        let alarm = clock::time(self.proxy.worker(worker).alarm());
+        self.agenda.add(alarm.max(now + 1), Task::Turn(worker));
+        if self.ledger.has(Feature::FewDescriptors) {
+            // Descriptors may have been given back since the relay found none.
+            let short = self.proxy.lacks_descriptor(Purpose::Client);
+            self.ledger.facts.descriptors_ran_short |= short;
+            self.note_trouble();
+        }
+    }
+
+    fn end_dial(&mut self, dial: usize) {
+        let (worker, token, node) = self.dials[dial];
+        let redis = &mut self.deployment.redis;
+        let peer = (redis.nodes[node].health != Health::Dead).then(|| {
+            let shape = self.ledger.scenario.shape(&mut self.random);
+            let end = End::Link(redis.next_link());
+            let peer = Peer::new(end, shape, &self.stirred, self.random.u64(..));
+            let listener = self.proxy.listener_of(worker);
+            redis.accept(peer.clone(), node, listener, &self.ledger);
+            peer
         });
-        let survivors = &self.nodes[self.sentinel.master].writes;
-        for app in &self.apps {
-            for write in &app.acknowledged {
-                assert!(
-                    survivors.contains(write),
-                    "write {write:?} was acknowledged and lost"
-                );
-            }
-            for write in &app.refused {
-                assert!(
-                    !self.history.contains(write),
-                    "write {write:?} was refused and ran"
-                );
-            }
+        self.proxy.worker(worker).tell(News::Dialled(token, peer));
+    }
+
+    fn run_control(&mut self) {
+        let former = std::sync::Arc::clone(self.control.topology());
+        if self.control.step(self.ledger.now) {
+            let lease = self.control.lease();
+            self.proxy.broadcast(|| News::Feed(lease));
+            self.note_topology(&former);
         }
-        self.coverage
+        self.collect_answers();
+        self.agenda.add(self.control.deadline(), Task::Control);
+    }
+
+    fn collect_answers(&mut self) {
+        let (sentinels, nodes) = (&self.deployment.sentinels, &self.deployment.redis.nodes);
+        self.control.collect_answers(sentinels, nodes);
+    }
+
+    fn note_topology(&mut self, former: &Topology) {
+        let (topology, now) = (self.control.topology(), self.ledger.now);
+        let generation = |topology: &Topology| topology.master.as_ref().map(|it| it.generation);
+        if former.master.is_some() && generation(former) != generation(topology) {
+            self.ledger.troubles.note_switch(now);
+            self.ledger.count("switch");
+        }
+        if (former.replicas.iter()).any(|replica| !topology.replicas.contains(replica)) {
+            self.ledger.troubles.note_break(Listener::Read, now);
+        }
+        (self.ledger.troubles).set_guarded(topology.guard.is_some(), now);
+        self.note_trouble();
+    }
+
+    /// Whether discovery lets writes go to the node that was promoted last.
+    fn is_serving(&self) -> bool {
+        let topology = self.control.topology();
+        let elected = topology.master.as_ref().map(|it| nodes::index(&it.address));
+        topology.gate == Gate::Open && elected == Some(self.deployment.redis.nodes.master())
+    }
+
+    fn note_trouble(&mut self) {
+        let stalled = self.control_stalled || self.stalled_worker.is_some();
+        let starved = self.proxy.lacks_descriptor(Purpose::PrivateLink);
+        let trouble = if stalled || starved || self.deployment.is_faulty() {
+            Some(Trouble::Fault)
+        } else {
+            (!self.is_serving()).then_some(Trouble::Hold)
+        };
+        self.ledger.troubles.set(trouble, self.ledger.now);
     }
 
     fn act(&mut self) {
-        let client = self
-            .random
-            .choice(self.clients.iter())
-            .map(|(id, app)| (*id, *app));
-        let link = self.random.choice(self.links.keys()).copied();
-        match (self.random.usize(..100), client, link) {
-            (0..3, _, _) | (_, None, _) if self.clients.len() < 4 => {
-                self.clients
-                    .insert(self.relay.accept(true), self.apps.len());
-                self.apps.push(App::new(self.apps.len()));
+        let (_, act) = self.acts.pop().unwrap();
+        if let Some((time, _)) = self.acts.last() {
+            self.agenda.add(*time, Task::Act);
+        }
+        if act != Act::Client {
+            clock::trace(self.ledger.now, || format!("== {act:?}"));
+        }
+        match act {
+            Act::Incident(step) => self.take_step(step),
+            Act::Client => self.act_as_client(),
+            Act::BreakLink => self.deployment.redis.break_any_link(&mut self.ledger),
+            Act::Produce => self.deployment.redis.produce(&mut self.ledger),
+            Act::Revoke => self.ledger.facts.revoked = true,
+            Act::Reload => {
+                self.ledger.facts.reloaded = true;
+                self.proxy.reload(&self.ledger.scenario);
             }
-            (3..18, Some((id, app)), _) if self.apps[app].output.len() < 400 => {
-                (0..self.random.usize(1..5)).for_each(|_| self.apps[app].write(&mut self.random));
-                self.read_client(id);
+            Act::Drain => {
+                self.ledger.facts.draining = true;
+                self.proxy.broadcast(|| News::Drain);
             }
-            (18..25, Some((id, _)), _) => self.read_client(id),
-            (25..28, Some((id, _)), _) => self.flush_client(id),
-            (28..38, _, Some(id)) => self.execute(id),
-            (38..48, _, Some(id)) => self.read_link(id),
-            (48..52, _, Some(id)) => self.flush_link(id),
-            (52..56, _, _) => self.connect(),
-            (56..58, _, Some(id)) => self.links.get_mut(&id).unwrap().closed |= self.random.bool(),
-            (58..62, _, _) if self.sentinel.is_quiet() => {
-                self.sentinel.plan(&mut self.random, self.now)
-            }
-            (62, _, _) => self.nodes[self.sentinel.master].elements += 1,
-            (63, Some((id, _)), _) if self.random.usize(..4) == 0 => self.relay.client_failed(id),
-            (64..80, _, _) => {
-                let longest = 1 << self.random.u64(..9);
-                let span = Duration::from_millis(self.random.u64(1..=longest));
-                self.pass(span);
-            }
-            _ => self.deliver_all(),
         }
     }
 
-    /// Lets everything through until `done`, for at most a few minutes of simulated time.
-    fn settle(&mut self, goal: &str, done: impl Fn(&Self) -> bool) {
-        for _ in 0..1500 {
-            self.deliver_all();
-            if done(self) {
-                return;
+    fn take_step(&mut self, step: Step) {
+        match step {
+            Step::StallControl(stalled) => {
+                self.control_stalled = stalled;
+                self.agenda.add(self.ledger.now, Task::Control);
             }
-            let quiet = self
-                .links
-                .values()
-                .all(|link| link.input.is_empty() && link.output.is_empty());
-            let span = if self.clients.is_empty() {
-                2000
-            } else if quiet {
-                50
-            } else {
-                10
-            };
-            self.pass(Duration::from_millis(span));
+            Step::StallWorker(stalled) => {
+                let worker = stalled.then(|| self.random.usize(..self.proxy.count()));
+                if let Some(former) = std::mem::replace(&mut self.stalled_worker, worker) {
+                    self.agenda.add(self.ledger.now, Task::Turn(former));
+                }
+            }
+            _ => (self.deployment).take(step, &mut self.ledger, &mut self.random),
         }
-        panic!("it never came about that {goal}");
+        for event in self.deployment.sentinels.take_events() {
+            self.control.tell(event);
+        }
+        self.collect_answers();
+        self.note_trouble();
     }
 
-    fn deliver_all(&mut self) {
-        for id in self.clients.keys().copied().collect::<Vec<_>>() {
-            self.read_client(id);
-            self.flush_client(id);
-        }
-        self.turn();
-        self.connect();
-        for id in self.links.keys().copied().collect::<Vec<_>>() {
-            self.flush_link(id);
-            self.execute(id);
-            self.read_link(id);
-        }
-        self.turn();
-    }
-
-    /// Time stops at the next step of a failover, so that the steps keep their distances.
-    fn pass(&mut self, span: Duration) {
-        self.now = self
-            .sentinel
-            .alarm()
-            .map_or(self.now + span, |due| due.clamp(self.now, self.now + span));
-        self.relay.set_now(self.now);
-        while let Some(step) = self.sentinel.step(&mut self.nodes, self.now) {
-            self.note(|| format!("{step:?}"));
-            if **self.relay.topology() != self.sentinel.topology {
-                self.relay
-                    .set_topology(Arc::new(self.sentinel.topology.clone()));
-            }
-        }
-        for link in self.links.values_mut() {
-            link.closed |= self.nodes[link.node].condition == Condition::Dead;
-        }
-        self.turn();
-    }
-
-    fn turn(&mut self) {
-        for _ in 0..1000 {
-            self.relay.advance();
-            while let Some(id) = self.relay.poll_link() {
-                self.flush_link(id);
-            }
-            while let Some(id) = self.relay.poll_client() {
-                self.flush_client(id);
-            }
-            while let Some(event) = self.relay.poll_event() {
-                self.note(|| format!("{event:?}"));
-                self.unsure |= event == Event::Signal(Signal::LeaseWanted);
-            }
-            if self.unsure && self.sentinel.would_vouch() && (self.calm || self.random.bool()) {
-                self.note(|| "vouched".into());
-                self.unsure = false;
-                self.relay.handle_lease(self.now);
-            }
-            self.gauges = self
-                .relay
-                .poll_stats()
-                .map_or(self.gauges, |stats| stats.gauges);
-            if !self.relay.has_work() {
-                return;
-            }
-        }
-        panic!("the relay never runs out of work");
-    }
-
-    fn check_close(&mut self, reason: CloseReason) {
-        let allowed = match reason {
-            CloseReason::PartlyAnswered | CloseReason::InDoubt => {
-                self.apps.iter().any(|app| app.asked_for_long_reply)
-            }
-            CloseReason::StateLost => self.sentinel.topology.hold_timeout < Duration::from_secs(1),
-            reason => reason == CloseReason::BreaksLinks,
+    fn act_as_client(&mut self) {
+        let connected = self.apps.iter().filter(|app| !app.is_done()).count();
+        let may_connect = !self.ledger.facts.draining && self.apps.len() < MOST_APPS;
+        let ready = (0..self.apps.len()).filter(|app| self.apps[*app].may_act());
+        let app = match self.random.choice(ready.collect::<Vec<_>>()) {
+            Some(app) if connected >= self.ledger.scenario.crowd || self.random.bool() => app,
+            _ if may_connect && connected < self.ledger.scenario.crowd => self.connect(),
+            _ => return,
         };
-        assert!(allowed, "a client was closed: {reason:?}");
-        *self.coverage.entry(reason.into()).or_default() += 1;
-    }
-
-    /// How much of `length` bytes a socket moves this time.
-    fn portion(&mut self, length: usize) -> usize {
-        if self.calm || (length < 10_000 && self.random.usize(..4) > 0) {
-            length
-        } else {
-            self.random.usize(..=length)
+        let pause = self.apps[app].act(&mut self.ledger);
+        self.resume_after(pause, app);
+        if self.ledger.scenario.families.contains(&Family::Ending) && self.random.u8(..12) == 0 {
+            let other = self.random.usize(..self.apps.len());
+            self.apps[other].leave(&mut self.ledger);
         }
     }
 
-    fn read_client(&mut self, id: ClientId) {
-        let Some(&app) = self.clients.get(&id) else {
-            return;
+    fn connect(&mut self) -> usize {
+        let listener = match self.ledger.has(Feature::ReadListener) && self.random.bool() {
+            true => Listener::Read,
+            false => Listener::Write,
         };
-        let length = self.portion(self.apps[app].output.len());
-        if length > 0 && self.relay.client_order(id) == ClientOrder::Read {
-            let bytes: Vec<_> = self.apps[app].output.drain(..length).collect();
-            self.note(|| format!("app {app} -> {}", show(&bytes)));
-            self.relay.client_input(id).put_slice(&bytes);
-            self.relay.client_read(id, length);
-        }
-    }
-
-    fn flush_client(&mut self, id: ClientId) {
-        let Some(&app) = self.clients.get(&id) else {
-            return;
+        let app = self.ledger.open_account(listener);
+        let shape = self.ledger.scenario.shape(&mut self.random);
+        let peer = Peer::new(End::Client(app), shape, &self.stirred, self.random.u64(..));
+        let local = !(self.ledger.has(Feature::RemoteClients) && self.random.bool());
+        let origin = Origin {
+            local,
+            has_descriptor: self.proxy.accept(listener, peer.clone(), local),
         };
-        let offered = self.relay.client_output(id).len();
-        if offered > 0 {
-            let length = self.portion(offered);
-            let bytes = &self.relay.client_output(id)[..length];
-            self.note(|| format!("app {app} <- {}", show(bytes)));
-            self.apps[app].read(bytes, &mut self.coverage);
-            self.relay.client_wrote(id, length);
-        }
-        if let ClientOrder::Close(reason) = self.relay.client_order(id) {
-            if reason != CloseReason::Left {
-                self.check_close(reason);
-            }
-            self.clients.remove(&id);
-            self.relay.client_gone(id);
-        }
+        let random = self.random.fork();
+        (self.apps).push(App::new(app, peer, origin, &mut self.ledger, random));
+        self.note_crowd(listener);
+        app
     }
 
-    fn connect(&mut self) {
-        for (id, (ticket, node)) in std::mem::take(&mut self.dials) {
-            let connected = self.nodes[node].condition != Condition::Dead;
-            if self.relay.link_dialled(id, ticket, connected) {
-                self.note(|| format!("link {id} to node {node}"));
-                self.links.insert(id, Connection::to(node));
+    /// Workers take their new clients in any order, so the one too many need not be the last.
+    fn note_crowd(&mut self, listener: Listener) {
+        let accounts = self.ledger.accounts();
+        let is_present =
+            |app: &usize| accounts[*app].listener == listener && !self.apps[*app].is_dropped();
+        let present: Vec<_> = (0..self.apps.len()).filter(is_present).collect();
+        if present.len() > self.ledger.scenario.policy(false).limits.clients {
+            for app in present {
+                self.ledger.account(app).crowded = true;
             }
         }
     }
 
-    fn flush_link(&mut self, id: LinkId) {
-        if let Some(node) = self.links.get(&id).map(|link| link.node) {
-            let offered = self.relay.link_output(id).len();
-            let length = self.portion(offered);
-            if length > 0 {
-                assert_eq!(
-                    node, self.sentinel.master,
-                    "a request went to a node that is not elected"
-                );
-                let bytes = self.relay.link_output(id)[..length].to_vec();
-                self.note(|| format!("  link {id} -> {}", show(&bytes)));
-                self.links.get_mut(&id).unwrap().input.extend(bytes);
-                self.relay.link_wrote(id, length);
-            }
-        }
-        match self.relay.link_order(id) {
-            LinkOrder::Dial { address, ticket } => {
-                self.dials.insert(id, (ticket, address.port.into()));
-            }
-            LinkOrder::Serve { hang_up, .. } => self.links.get_mut(&id).unwrap().hung_up = hang_up,
-            LinkOrder::Dialling => {}
-            LinkOrder::Close => {
-                self.note(|| format!("link {id} closed"));
-                self.dials.remove(&id);
-                self.orphans.extend(
-                    self.links
-                        .remove(&id)
-                        .filter(|link| link.node != self.sentinel.master),
-                );
-                self.relay.link_gone(id);
-            }
+    fn resume_after(&mut self, pause: Option<Time>, app: usize) {
+        if let Some(pause) = pause {
+            self.agenda.add(self.ledger.now + pause, Task::Resume(app));
         }
     }
-
-    fn execute(&mut self, id: LinkId) {
-        let count = self.portion(64);
-        for link in self.links.get_mut(&id).into_iter().chain(&mut self.orphans) {
-            let node = &mut self.nodes[link.node];
-            (0..count)
-                .take_while(|_| link.step(node, &mut self.history, self.now))
-                .count();
-        }
-        self.orphans.clear();
-    }
-
-    fn read_link(&mut self, id: LinkId) {
-        let Some(available) = self.links.get(&id).map(|link| link.output.len()) else {
-            return;
-        };
-        if !matches!(
-            self.relay.link_order(id),
-            LinkOrder::Serve { read: true, .. }
-        ) {
-            return;
-        }
-        let length = self
-            .portion(available)
-            .min(self.relay.link_input(id).remaining_mut());
-        let link = self.links.get_mut(&id).unwrap();
-        let (bytes, ended): (Vec<_>, _) = (
-            link.output.drain(..length).collect(),
-            link.closed && link.output.is_empty(),
-        );
-        if length > 0 || ended {
-            self.note(|| {
-                format!(
-                    "  link {id} <- {} {}",
-                    show(&bytes),
-                    if ended { "EOF" } else { "" }
-                )
-            });
-        }
-        self.relay.link_input(id).put_slice(&bytes);
-        self.relay.link_read(id, length);
-        if ended {
-            self.relay.link_failed(id);
-        }
-    }
-
-    fn note(&self, line: impl FnOnce() -> String) {
-        if self.trace {
-            println!("{}", line());
-        }
-    }
-}
-
-fn show(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(bytes);
-    let words: Vec<_> = text
-        .split_whitespace()
-        .filter(|word| !word.starts_with('$'))
-        .collect();
-    words.join(" ")
 }
