@@ -95,8 +95,13 @@ impl Proxy {
         }
     }
 
-    pub fn lacks_descriptor(&self, purpose: Purpose) -> bool {
-        self.descriptors.take(purpose).is_none()
+    pub fn descriptors_taken(&self) -> usize {
+        self.descriptors.taken()
+    }
+
+    /// No private link can be opened.
+    pub fn lacks_descriptors(&self) -> bool {
+        self.descriptors.take(Purpose::PrivateLink).is_none()
     }
 
     /// Every client, descriptor and gauge is back at zero.

@@ -4,7 +4,7 @@
 //! that it has left over, or at its alarm. So a lost wake-up leaves a request unanswered.
 
 use fastrand::Rng;
-use masterline::descriptors::Purpose;
+
 use masterline::discovery::Input;
 use masterline::pump::Token;
 use masterline::relay::Event;
@@ -209,6 +209,7 @@ impl World {
 
     fn turn(&mut self, worker: usize) {
         let now = self.ledger.now;
+        let (taken, dials) = (self.proxy.descriptors_taken(), self.dials.len());
         let topology = self.control.topology();
         for order in self
             .proxy
@@ -229,9 +230,13 @@ impl World {
         let alarm = clock::time(self.proxy.worker(worker).alarm());
         self.agenda.add(alarm.max(now + 1), Task::Turn(worker));
         if self.ledger.has(Feature::FewDescriptors) {
-            // Descriptors may have been given back since the relay found none.
-            let short = self.proxy.lacks_descriptor(Purpose::Client);
-            self.ledger.facts.descriptors_ran_short |= short;
+            // Descriptors may have been given back within the turn in which the relay found none.
+            // Nothing is refused while half of them are free.
+            let peak = self
+                .proxy
+                .descriptors_taken()
+                .max(taken + self.dials.len() - dials);
+            self.ledger.facts.descriptors_ran_short |= 2 * peak >= self.ledger.scenario.descriptors;
             self.note_trouble();
         }
     }
@@ -289,7 +294,7 @@ impl World {
 
     fn note_trouble(&mut self) {
         let stalled = self.control_stalled || self.stalled_worker.is_some();
-        let starved = self.proxy.lacks_descriptor(Purpose::PrivateLink);
+        let starved = self.proxy.lacks_descriptors();
         let trouble = if stalled || starved || self.deployment.is_faulty() {
             Some(Trouble::Fault)
         } else {

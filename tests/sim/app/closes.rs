@@ -2,10 +2,12 @@
 
 use masterline::command::Class;
 use masterline::stats::CloseReason;
+use masterline::timing::SWEEP;
 
 use super::Origin;
 use super::errors::{self, Errors};
 use super::pipeline::{Ending, Expect, Pending, Pipeline};
+use crate::clock::Time;
 use crate::ledger::{Ledger, Listener};
 use crate::scenario::{Feature, LARGE, SMALL_REQUEST_LIMIT};
 use crate::session::{Session, User};
@@ -122,7 +124,15 @@ impl Standing<'_> {
             return true;
         };
         let may_block = |pending: &Pending| pending.blocks() || pending.class == Class::Unknown;
+        // After a link failed to open, the master counts as away until the next sweep has tried.
+        let since = ledger[first.tag]
+            .since
+            .saturating_sub(2 * SWEEP.as_micros() as Time);
+        let broken = ledger
+            .troubles
+            .upset(ledger.accounts()[self.app].listener, since);
         let dropped = self.any(may_block)
+            || broken
             || ledger.troubles.held(ledger[first.tag].since)
             || ledger.facts.descriptors_ran_short;
         self.pipeline.shuts() && dropped
