@@ -258,7 +258,9 @@ mod tests {
     #[test]
     fn a_read_starts_on_a_cache_line() {
         let mut buffer = Buffer::default();
-        buffer.room(4 * LARGE, &mut BufferPool::default()).extend(b"read");
+        buffer
+            .room(4 * LARGE, &mut BufferPool::default())
+            .extend(b"read");
         assert_eq!(
             (&*buffer, buffer.as_ptr().addr() % CACHE_LINE),
             (&b"read"[..], 0)

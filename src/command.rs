@@ -192,10 +192,32 @@ impl Class {
         use Class::*;
         match self {
             Auth | Hello | Select | Reset | Setting | Tracking => true,
-            Caching | Reply | Multi | Watch | Unwatch | Subscribe(_) | Unsubscribe(_) | Monitor => true,
-            Read | Write | Publish | Script { .. } | ScriptLoad | ScriptFlush | Scan { .. } | Admin
-            | Remedy | Pop { .. } | StreamRead { .. } | Wait | Exec | Discard | Quit | SetInfo
-            | Describe | Kill | Unblock | Tunnel | Fragile | Http | Unknown => false,
+            Caching | Reply | Multi | Watch | Unwatch | Subscribe(_) | Unsubscribe(_) | Monitor => {
+                true
+            }
+            Read
+            | Write
+            | Publish
+            | Script { .. }
+            | ScriptLoad
+            | ScriptFlush
+            | Scan { .. }
+            | Admin
+            | Remedy
+            | Pop { .. }
+            | StreamRead { .. }
+            | Wait
+            | Exec
+            | Discard
+            | Quit
+            | SetInfo
+            | Describe
+            | Kill
+            | Unblock
+            | Tunnel
+            | Fragile
+            | Http
+            | Unknown => false,
         }
     }
 

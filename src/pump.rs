@@ -113,7 +113,9 @@ impl<T: Transport> Pump<T> {
         arrival: Arrival,
         open: impl FnOnce(Token) -> T::Socket,
     ) {
-        let key = self.synced_relay(io).handle_accept(arrival.local, arrival.descriptor);
+        let key = self
+            .synced_relay(io)
+            .handle_accept(arrival.local, arrival.descriptor);
         let connection = Connection::new(open(Token::Client(key)));
         self.clients.insert(key, connection);
         self.serve_client(io, key);
@@ -126,9 +128,7 @@ impl<T: Transport> Pump<T> {
         let Token::Link(key) = link else {
             return;
         };
-        let wanted = self
-            .synced_relay(io)
-            .handle_dialled(key, socket.is_some());
+        let wanted = self.synced_relay(io).handle_dialled(key, socket.is_some());
         if let Some(socket) = socket.filter(|_| wanted) {
             self.links.insert(key, Connection::new(socket));
             self.serve_link(io, key);
@@ -248,7 +248,8 @@ impl<T: Transport> Pump<T> {
             return;
         };
         let (written, outcome) = connection.write(self.relay.client_output(key));
-        self.relay.handle_client_wrote(key, written, connection.is_blocked());
+        self.relay
+            .handle_client_wrote(key, written, connection.is_blocked());
         if outcome.is_err() {
             self.relay.handle_client_error(key);
         }

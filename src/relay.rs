@@ -115,7 +115,13 @@ pub(crate) enum LinkOrder {
 }
 
 impl Relay {
-    pub fn new(policy: Policy, topology: Arc<Topology>, shared: Arc<Shared>, seed: u64, now: Instant) -> Self {
+    pub fn new(
+        policy: Policy,
+        topology: Arc<Topology>,
+        shared: Arc<Shared>,
+        seed: u64,
+        now: Instant,
+    ) -> Self {
         let mut cx = Context::new(seed, now);
         let upstream = Upstream::new(topology, policy.read_only, now);
         let mut relay = Self {
@@ -156,14 +162,22 @@ impl Relay {
     /// When the next turn is due if nothing else happens.
     #[inline]
     pub fn alarm(&self) -> Instant {
-        let others = [self.cx.schedule.waiters().alarm(), self.upstream.outage().redial_at()];
-        others.into_iter().flatten().fold(self.sweeps.due(), Instant::min)
+        let others = [
+            self.cx.schedule.waiters().alarm(),
+            self.upstream.outage().redial_at(),
+        ];
+        others
+            .into_iter()
+            .flatten()
+            .fold(self.sweeps.due(), Instant::min)
     }
 
     /// Answers what has been received, and closes each client once it is idle.
     pub fn drain(&mut self) {
         self.shutdown.drain(self.cx.now);
-        self.clients.keys().for_each(|key| self.cx.schedule.wake(key));
+        self.clients
+            .keys()
+            .for_each(|key| self.cx.schedule.wake(key));
     }
 
     /// Connected clients.
@@ -173,7 +187,11 @@ impl Relay {
 
     /// This worker's share of the room for more clients.
     pub fn vacancies(&self) -> usize {
-        self.policy.limits.clients.saturating_sub(self.shared.clients()) / self.shared.workers()
+        self.policy
+            .limits
+            .clients
+            .saturating_sub(self.shared.clients())
+            / self.shared.workers()
     }
 
     /// Counts a connection that ended before it became a client.
@@ -210,10 +228,16 @@ impl Relay {
     }
 
     /// `local` says that the client is on this host. Without a descriptor it is refused.
-    pub(crate) fn handle_accept(&mut self, local: bool, descriptor: Option<Descriptor>) -> ClientKey {
+    pub(crate) fn handle_accept(
+        &mut self,
+        local: bool,
+        descriptor: Option<Descriptor>,
+    ) -> ClientKey {
         let full = self.shared.add_client() >= self.policy.limits.clients || descriptor.is_none();
         let (profile, standing) = (self.pool.add_client(), self.admission.enrol(local));
-        let key = self.clients.insert_with_key(|key| Client::new(key, profile, standing, descriptor));
+        let key = self
+            .clients
+            .insert_with_key(|key| Client::new(key, profile, standing, descriptor));
         self.cx.stats.accepted += 1;
         self.cx.stats.gauges.clients += 1;
         self.sweeps.note_activity();
@@ -288,7 +312,9 @@ impl Relay {
     pub(crate) fn handle_client_wrote(&mut self, key: ClientKey, length: usize, full: bool) {
         let (client, cx) = (&mut self.clients[key], &mut self.cx);
         let was_jammed = client.outbox().is_jammed();
-        client.outbox_mut().handle_sent(length, full, cx.now, &mut cx.buffers);
+        client
+            .outbox_mut()
+            .handle_sent(length, full, cx.now, &mut cx.buffers);
         cx.stats.bytes_to_clients += length as u64;
         if was_jammed && (length > 0 || !full) {
             self.sweeps.note_activity();
@@ -307,7 +333,11 @@ impl Relay {
         let client = &self.clients[key];
         match client.life() {
             Life::Closing(reason) if client.outbox().len() == 0 => ClientOrder::Close(reason),
-            _ if backpressure::pauses_client(client, &self.pool) || self.budget.throttles(client) => ClientOrder::Pause,
+            _ if backpressure::pauses_client(client, &self.pool)
+                || self.budget.throttles(client) =>
+            {
+                ClientOrder::Pause
+            }
             _ => ClientOrder::Read,
         }
     }
@@ -328,7 +358,11 @@ impl Relay {
 
     /// Returns whether the connection is still wanted.
     pub(crate) fn handle_dialled(&mut self, key: LinkKey, connected: bool) -> bool {
-        if self.pool.open(key).is_none_or(|link| *link.phase() != Phase::Dialling) {
+        if self
+            .pool
+            .open(key)
+            .is_none_or(|link| *link.phase() != Phase::Dialling)
+        {
             return false;
         }
         if connected {
@@ -380,7 +414,10 @@ impl Relay {
     pub(crate) fn handle_link_wrote(&mut self, key: LinkKey, length: usize) {
         let link = &mut self.pool[key];
         link.handle_written(length, &mut self.cx);
-        if let Some(owner) = link.owner().filter(|_| length > 0).map(|owner| &self.clients[owner])
+        if let Some(owner) = link
+            .owner()
+            .filter(|_| length > 0)
+            .map(|owner| &self.clients[owner])
             && ((owner.stall() == Stall::Reply && !owner.is_head_taken()) || link.is_tunnel())
         {
             self.cx.schedule.wake(owner.key());
@@ -416,7 +453,8 @@ impl Relay {
     #[inline]
     fn recharge(&mut self, key: ClientKey) {
         let client = &mut self.clients[key];
-        self.budget.charge(client, Charge::of(client, &self.pool), &mut self.cx);
+        self.budget
+            .charge(client, Charge::of(client, &self.pool), &mut self.cx);
     }
 
     #[inline]

@@ -50,7 +50,8 @@ pub(super) fn pace_link(link: &Link, client: &Client, room: Room) -> Pace {
         // What is left on the master at a switch is lost, so a hold takes in all that it may.
         return pause_if(!room.holding || room.short || backlog >= room.limit / 2);
     }
-    let alone = (link.log().entries().iter()).all(|entry| entry.client().is_none_or(|other| other == client.key()));
+    let alone = (link.log().entries().iter())
+        .all(|entry| entry.client().is_none_or(|other| other == client.key()));
     if alone && client.route().own().is_none() && link.is_ready() && !confirming {
         return Pace::Adopt;
     }
@@ -75,8 +76,16 @@ mod tests {
             let client = bench.client(&[]);
             let link = bench.own_link(client);
             bench.clients[client].push_reply(&vec![0; backlog], &mut bench.cx);
-            let room = Room { limit: 8 * BULK, short, holding };
-            assert_eq!(pace_link(&bench.pool[link], &bench.clients[client], room), pace, "{room:?}");
+            let room = Room {
+                limit: 8 * BULK,
+                short,
+                holding,
+            };
+            assert_eq!(
+                pace_link(&bench.pool[link], &bench.clients[client], room),
+                pace,
+                "{room:?}"
+            );
         }
     }
 
@@ -84,9 +93,13 @@ mod tests {
     fn a_stranger_is_not_read_on_for_not_reading() {
         let mut bench = Bench::new();
         let key = bench.client(&["GET k"].repeat(STRANGER_READ_AHEAD / 16));
-        let Bench { pool, clients, cx, .. } = &mut bench;
+        let Bench {
+            pool, clients, cx, ..
+        } = &mut bench;
         let client = &mut clients[key];
-        client.outbox_mut().handle_sent(0, true, cx.now, &mut cx.buffers);
+        client
+            .outbox_mut()
+            .handle_sent(0, true, cx.now, &mut cx.buffers);
         assert!(!pauses_client(client, pool));
         pool.move_client(client, pool.profiles().initial());
         assert!(pauses_client(client, pool));

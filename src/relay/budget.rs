@@ -87,7 +87,11 @@ pub(super) struct Excess {
 
 impl ListenerMemory {
     pub fn new(process: Arc<ProcessMemory>) -> Self {
-        Self { requests: AtomicUsize::new(0), replies: AtomicUsize::new(0), process }
+        Self {
+            requests: AtomicUsize::new(0),
+            replies: AtomicUsize::new(0),
+            process,
+        }
     }
 }
 
@@ -112,7 +116,10 @@ impl Charge {
             }
         }
         let counted = |bytes| if bytes < NEGLIGIBLE { 0 } else { bytes };
-        Self { requests: counted(requests), replies: counted(replies) }
+        Self {
+            requests: counted(requests),
+            replies: counted(replies),
+        }
     }
 }
 
@@ -169,7 +176,9 @@ impl Budget {
 
     /// Whether a link is to be left unread as soon as its client stops reading.
     pub fn is_short_for_replies(&self) -> bool {
-        self.totals[1..].iter().any(|total| total.sum() > total.limit / 2)
+        self.totals[1..]
+            .iter()
+            .any(|total| total.sum() > total.limit / 2)
     }
 
     #[inline]
@@ -183,10 +192,18 @@ impl Budget {
         // A little more than needed, so that a crowd is not sorted again for each newcomer.
         let over = total.sum().saturating_sub(total.limit - total.limit / 16);
         let bytes = match total.sum() > total.limit {
-            true => over.min(total.own.saturating_sub(total.limit / total.sharers.max(1) / 16 * 15)),
+            true => over.min(
+                total
+                    .own
+                    .saturating_sub(total.limit / total.sharers.max(1) / 16 * 15),
+            ),
             false => 0,
         };
-        Some(Excess { bytes, requests: limit != 1, replies: limit != 0 })
+        Some(Excess {
+            bytes,
+            requests: limit != 1,
+            replies: limit != 0,
+        })
     }
 
     /// Keeps the totals current, and ends the turn of a sender that has not grown since the last sweep.
@@ -218,7 +235,11 @@ impl Budget {
         self.own.replies = self.own.replies + charge.replies - former.replies;
         cx.schedule.watch(key);
         self.update(cx.buffers.capacity());
-        if self.totals.iter().any(|total| total.own.abs_diff(total.published) >= GRAIN) {
+        if self
+            .totals
+            .iter()
+            .any(|total| total.own.abs_diff(total.published) >= GRAIN)
+        {
             self.exchange();
         }
         if self.throttling && charge.requests < ALLOWANCE && former.requests >= ALLOWANCE {
@@ -242,7 +263,11 @@ impl Budget {
     fn exchange(&mut self) {
         let memory = self.shared.memory();
         let holds = |bytes| usize::from(bytes >= GRAIN);
-        let holders = add(&memory.process.holders, holds(self.totals[2].published), holds(self.totals[2].own));
+        let holders = add(
+            &memory.process.holders,
+            holds(self.totals[2].published),
+            holds(self.totals[2].own),
+        );
         let counters = [&memory.requests, &memory.replies, &memory.process.bytes];
         let sharers = [self.shared.workers(), self.shared.workers(), holders];
         for ((total, counter), sharers) in self.totals.iter_mut().zip(counters).zip(sharers) {
@@ -294,13 +319,21 @@ impl Excess {
     }
 
     /// The clients to close, and why: first those that have not logged in, then the largest.
-    pub fn victims<'a>(mut self, holders: impl Iterator<Item = (&'a Client, bool)>) -> Vec<(ClientKey, CloseReason)> {
+    pub fn victims<'a>(
+        mut self,
+        holders: impl Iterator<Item = (&'a Client, bool)>,
+    ) -> Vec<(ClientKey, CloseReason)> {
         let mut holders: Vec<_> = holders
             .map(|(client, logged_in)| {
                 // Closing a client again frees only what it has not read.
-                let requests = client.charge().requests * usize::from(self.requests && !client.is_closed());
+                let requests =
+                    client.charge().requests * usize::from(self.requests && !client.is_closed());
                 let replies = client.charge().replies * usize::from(self.replies);
-                let reason = if requests > replies { CloseReason::HeldLimit } else { CloseReason::BacklogLimit };
+                let reason = if requests > replies {
+                    CloseReason::HeldLimit
+                } else {
+                    CloseReason::BacklogLimit
+                };
                 (logged_in, requests + replies, client.key(), reason)
             })
             .filter(|&(_, size, ..)| size > 0)
@@ -329,7 +362,10 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     fn hold(bench: &mut Bench, budget: &mut Budget, client: ClientKey, mib: usize) {
-        let charge = Charge { requests: mib * MIB, replies: 0 };
+        let charge = Charge {
+            requests: mib * MIB,
+            replies: 0,
+        };
         budget.charge(&mut bench.clients[client], charge, &mut bench.cx);
     }
 
@@ -340,12 +376,21 @@ mod tests {
     #[test]
     fn past_half_of_the_limit_large_senders_take_turns_and_small_ones_are_read() {
         let bench = &mut Bench::new();
-        let budget = &mut budget(bench, Limits { held: 64 * MIB, ..Limits::default() });
+        let budget = &mut budget(
+            bench,
+            Limits {
+                held: 64 * MIB,
+                ..Limits::default()
+            },
+        );
         let clients @ [first, second, _] = [(); 3].map(|()| bench.client(&[]));
         hold(bench, budget, first, 3);
         hold(bench, budget, second, 30);
-        [first, second].map(|client| budget.enqueue(client, &mut bench.cx));
-        let throttled = |bench: &Bench, budget: &Budget| clients.map(|key| budget.throttles(&bench.clients[key]));
+        budget.enqueue(first, &mut bench.cx);
+        budget.enqueue(second, &mut bench.cx);
+        let throttled = |bench: &Bench, budget: &Budget| {
+            clients.map(|key| budget.throttles(&bench.clients[key]))
+        };
         assert_eq!(throttled(bench, budget), [false, true, false]);
         for expected in [[false, true, false], [true, false, false]] {
             budget.sweep(|key| bench.clients[key].charge().requests, &mut bench.cx);
@@ -358,23 +403,46 @@ mod tests {
     #[test]
     fn past_the_limit_strangers_go_first_and_then_only_the_largest() {
         let bench = &mut Bench::new();
-        let budget = &mut budget(bench, Limits { held: 64 * MIB, ..Limits::default() });
+        let budget = &mut budget(
+            bench,
+            Limits {
+                held: 64 * MIB,
+                ..Limits::default()
+            },
+        );
         let clients @ [stranger, _, large] = [(); 3].map(|()| bench.client(&[]));
-        clients.iter().zip([1, 30, 40]).for_each(|(&key, mib)| hold(bench, budget, key, mib));
-        let holders = clients.iter().map(|&key| (&bench.clients[key], key != stranger));
+        clients
+            .iter()
+            .zip([1, 30, 40])
+            .for_each(|(&key, mib)| hold(bench, budget, key, mib));
+        let holders = clients
+            .iter()
+            .map(|&key| (&bench.clients[key], key != stranger));
         let victims = budget.excess(0).unwrap().victims(holders);
-        assert_eq!(victims, [stranger, large].map(|key| (key, CloseReason::HeldLimit)));
+        assert_eq!(
+            victims,
+            [stranger, large].map(|key| (key, CloseReason::HeldLimit))
+        );
     }
 
     #[test]
     fn the_process_total_spares_the_relay_below_its_share_and_ends_with_a_relay() {
-        let (bench, limits) = (&mut Bench::new(), Limits { process: 64 * MIB, ..Limits::default() });
+        let (bench, limits) = (
+            &mut Bench::new(),
+            Limits {
+                process: 64 * MIB,
+                ..Limits::default()
+            },
+        );
         let (mut hog, mut modest) = (budget(bench, limits), budget(bench, limits));
         let [first, second] = [(); 2].map(|()| bench.client(&[]));
         hold(bench, &mut hog, first, 60);
         hold(bench, &mut modest, second, 10);
         hog.publish(&mut bench.cx);
-        assert_eq!([&hog, &modest].map(|it| it.excess(2).unwrap().is_empty()), [false, true]);
+        assert_eq!(
+            [&hog, &modest].map(|it| it.excess(2).unwrap().is_empty()),
+            [false, true]
+        );
         drop(hog);
         modest.publish(&mut bench.cx);
         assert!(!modest.is_exceeded());

@@ -80,7 +80,12 @@ pub(super) enum Life {
 
 /// Its parts.
 impl Client {
-    pub fn new(key: ClientKey, profile: ProfileKey, standing: Standing, descriptor: Option<Descriptor>) -> Self {
+    pub fn new(
+        key: ClientKey,
+        profile: ProfileKey,
+        standing: Standing,
+        descriptor: Option<Descriptor>,
+    ) -> Self {
         Self {
             key,
             life: Life::Open,
@@ -226,7 +231,11 @@ impl Client {
 
     /// The length of the request to look at next, in canonical form.
     #[inline]
-    pub fn next_request(&mut self, bounds: &Bounds, cx: &mut Context) -> Result<Option<usize>, ProtocolError> {
+    pub fn next_request(
+        &mut self,
+        bounds: &Bounds,
+        cx: &mut Context,
+    ) -> Result<Option<usize>, ProtocolError> {
         loop {
             match self.inbox.find(bounds)? {
                 Found::Request(length) => return Ok(Some(length)),
@@ -242,7 +251,13 @@ impl Client {
 
     /// Moves requests to a link's log.
     #[inline]
-    pub fn move_requests(&mut self, log: &mut Buffer, length: usize, requests: u32, cx: &mut Context) {
+    pub fn move_requests(
+        &mut self,
+        log: &mut Buffer,
+        length: usize,
+        requests: u32,
+        cx: &mut Context,
+    ) {
         let held = self.inbox.move_to(log, length, &mut cx.buffers);
         self.account_consumed(length, if held { requests } else { 0 }, cx);
     }
@@ -260,7 +275,11 @@ impl Client {
     /// Records how far it got, and gives back what memory it can.
     #[inline]
     pub fn rest(&mut self, stall: Stall, cx: &mut Context) {
-        self.stall = if self.is_closed() { Stall::Input } else { stall };
+        self.stall = if self.is_closed() {
+            Stall::Input
+        } else {
+            stall
+        };
         if self.stall.is_held() {
             self.inbox.mark_held();
         }
@@ -319,14 +338,24 @@ impl Client {
     /// The requests that find out where the `$` of the XREAD at the head stands.
     pub fn anchor_requests(&mut self) -> Vec<Vec<u8>> {
         let timeout = self.exclusive.as_mut().and_then(|head| head.blocking_mut());
-        timeout.map_or(Vec::new(), |timeout| timeout.anchor(Request(&self.inbox)).collect())
+        timeout.map_or(Vec::new(), |timeout| {
+            timeout.anchor(Request(&self.inbox)).collect()
+        })
     }
 
     /// Makes the job at the head exclusive, unless an earlier plan for the same requests did.
     pub fn begin_exclusive(&mut self, job: &Job, cx: &mut Context) {
-        if self.exclusive().is_none_or(|head| head.length() != job.length) {
+        if self
+            .exclusive()
+            .is_none_or(|head| head.length() != job.length)
+        {
             let request = Request(&self.inbox[..job.length]);
-            self.exclusive = Some(Box::new(Exclusive::new(job, request, self.session(), cx.now)));
+            self.exclusive = Some(Box::new(Exclusive::new(
+                job,
+                request,
+                self.session(),
+                cx.now,
+            )));
         }
     }
 
@@ -340,7 +369,8 @@ impl Client {
     #[inline]
     pub fn end_exclusive(&mut self, cx: &mut Context) {
         if let Some(login) = self.exclusive.take().and_then(|head| head.first_login()) {
-            cx.schedule.defer(Teardown::FirstLogin(self.key, login.wanted));
+            cx.schedule
+                .defer(Teardown::FirstLogin(self.key, login.wanted));
         }
     }
 
@@ -472,7 +502,10 @@ impl Client {
         }
         // The refused command is not among those that another link would queue.
         self.change_session(|session| session.transaction_mut().map(|open| open.doom()));
-        if self.exclusive().is_some_and(|head| head.stage() == Stage::Refused) {
+        if self
+            .exclusive()
+            .is_some_and(|head| head.stage() == Stage::Refused)
+        {
             self.spend_flags(Command::UNKNOWN);
             self.complete_exclusive(1, cx);
         }

@@ -35,8 +35,11 @@ pub(super) const EXEC_ABORT: &[u8] =
 /// The replies to requests that fail as one: those before the last as Redis would accept them, and
 /// then the error.
 pub(super) fn failure(requests: &[u8], preface: u32, error: &[u8]) -> Vec<u8> {
-    let opens = |request: &Request<'_>| matches!(request.command().class(), Class::Multi | Class::Caching);
-    let opening = Request::each(requests).take(preface as usize).take_while(opens);
+    let opens =
+        |request: &Request<'_>| matches!(request.command().class(), Class::Multi | Class::Caching);
+    let opening = Request::each(requests)
+        .take(preface as usize)
+        .take_while(opens);
     replies(opening.count(), preface, error)
 }
 
@@ -57,8 +60,13 @@ mod tests {
 
     #[test]
     fn a_transaction_that_fails_has_a_reply_for_each_of_its_requests() {
-        let requests = ["CLIENT CACHING yes", "MULTI", "GET k", "EXEC"].map(words).concat();
-        assert_eq!(failure(&requests, 3, b"-E\r\n"), b"+OK\r\n+OK\r\n+QUEUED\r\n-E\r\n");
+        let requests = ["CLIENT CACHING yes", "MULTI", "GET k", "EXEC"]
+            .map(words)
+            .concat();
+        assert_eq!(
+            failure(&requests, 3, b"-E\r\n"),
+            b"+OK\r\n+OK\r\n+QUEUED\r\n-E\r\n"
+        );
         assert_eq!(in_doubt(0), IN_DOUBT);
         assert_eq!(in_doubt(2), [b"+OK\r\n+QUEUED\r\n", IN_DOUBT].concat());
     }

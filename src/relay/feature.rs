@@ -33,15 +33,29 @@ pub(super) struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     pub fn new(ids: &'a mut ClientIds, cursors: &'a Cursors, read_only: bool) -> Self {
-        Self { ids, cursors, read_only }
+        Self {
+            ids,
+            cursors,
+            read_only,
+        }
     }
 
     /// `None` if it goes as it is.
-    pub fn rewrite(&mut self, request: Request<'_>, link: &mut Link, profile: &Profile, cx: &mut Context) -> Result<Option<Vec<u8>>, Stall> {
+    pub fn rewrite(
+        &mut self,
+        request: Request<'_>,
+        link: &mut Link,
+        profile: &Profile,
+        cx: &mut Context,
+    ) -> Result<Option<Vec<u8>>, Stall> {
         Ok(match request.command().class() {
             Class::Scan { .. } => self.cursors.untag(request, link.node()),
-            class if self.read_only && read_only::must_rewrite(class, profile) => Some(read_only::rewrite(request)),
-            Class::Tracking | Class::Describe | Class::Kill | Class::Unblock if !profile.owes_login() => {
+            class if self.read_only && read_only::must_rewrite(class, profile) => {
+                Some(read_only::rewrite(request))
+            }
+            Class::Tracking | Class::Describe | Class::Kill | Class::Unblock
+                if !profile.owes_login() =>
+            {
                 Some(self.ids.translate(request, link, cx)?)
             }
             _ => None,

@@ -55,10 +55,19 @@ impl Bench {
     /// A client that Redis has let in, and that has sent these requests.
     pub fn client(&mut self, lines: &[&str]) -> ClientKey {
         let (profile, standing) = (self.pool.add_client(), Admission::default().enrol(true));
-        let key = self.clients.insert_with_key(|key| Client::new(key, profile, standing, None));
-        Admission::admit(&mut self.clients[key], &self.policy, &mut self.pool, &mut self.cx);
+        let key = self
+            .clients
+            .insert_with_key(|key| Client::new(key, profile, standing, None));
+        Admission::admit(
+            &mut self.clients[key],
+            &self.policy,
+            &mut self.pool,
+            &mut self.cx,
+        );
         for line in lines {
-            self.clients[key].input(&mut self.cx).put_slice(&words(line));
+            self.clients[key]
+                .input(&mut self.cx)
+                .put_slice(&words(line));
         }
         key
     }
@@ -79,7 +88,16 @@ impl Bench {
     /// Gives a client a link that is ready.
     pub fn own_link(&mut self, key: ClientKey) -> LinkKey {
         let client = &mut self.clients[key];
-        let link = self.pool.assign(client, client.profile(), false, &self.upstream, &mut self.cx).unwrap();
+        let link = self
+            .pool
+            .assign(
+                client,
+                client.profile(),
+                false,
+                &self.upstream,
+                &mut self.cx,
+            )
+            .unwrap();
         self.pool.set_phase(link, Phase::Ready, &mut self.cx);
         link
     }
@@ -102,7 +120,12 @@ impl Bench {
 
 pub(super) fn topology() -> Topology {
     Topology {
-        master: Some(Master { address: "node:1".parse().unwrap(), generation: 1, fingerprint: 1, survived_until: None }),
+        master: Some(Master {
+            address: "node:1".parse().unwrap(),
+            generation: 1,
+            fingerprint: 1,
+            survived_until: None,
+        }),
         gate: Gate::Open,
         guard: None,
         replicas: Vec::new(),

@@ -43,13 +43,21 @@ pub(super) fn probe(link: &mut Link, profile: &Profile, cx: &mut Context) {
 pub(super) fn judge_hello(answer: &[u8], link: &Link, profile: &Profile) -> Hello {
     match ServerError::classify(answer) {
         None if fits_role(answer, link) != Some(true) => Hello::WrongRole,
-        None => Hello::Fit(reply::field(answer, "id").and_then(reply::integer).unwrap_or(0)),
+        None => Hello::Fit(
+            reply::field(answer, "id")
+                .and_then(reply::integer)
+                .unwrap_or(0),
+        ),
         Some(ServerError::NoAuth) if profile.owes_login() => Hello::Nothing,
         // That says nothing of whether a password is needed.
         Some(error) if error.is_forbidden() && !profile.resp3 => {
             // Behind a client's request, ROLE could land inside a transaction.
             let clear = *link.phase() == Phase::Handshake || link.log().is_empty();
-            if clear && !profile.owes_login() { Hello::AskRole } else { Hello::Nothing }
+            if clear && !profile.owes_login() {
+                Hello::AskRole
+            } else {
+                Hello::Nothing
+            }
         }
         Some(_) if link.is_ready() => Hello::Nothing,
         Some(_) => Hello::Refused,
@@ -63,10 +71,18 @@ pub(super) fn fits_role(answer: &[u8], link: &Link) -> Option<bool> {
 }
 
 /// Takes the next step of replaying a session on its own link.
-pub(super) fn replay(client: &Client, link: &mut Link, profile: &Profile, mut rewriter: Rewriter<'_>, cx: &mut Context) -> Replayed {
+pub(super) fn replay(
+    client: &Client,
+    link: &mut Link,
+    profile: &Profile,
+    mut rewriter: Rewriter<'_>,
+    cx: &mut Context,
+) -> Replayed {
     let (session, owed) = (client.session(), link.log().entries().len());
     let step = match link.owned().map(|owned| owned.replay()) {
-        Some(Replay::Session) if session.needs_link() => replay_session(client, link, profile, &mut rewriter, cx),
+        Some(Replay::Session) if session.needs_link() => {
+            replay_session(client, link, profile, &mut rewriter, cx)
+        }
         Some(Replay::Queue) => replay_queue(client, link, profile, &mut rewriter, cx),
         _ => Ok(Replay::Done),
     };
@@ -75,7 +91,11 @@ pub(super) fn replay(client: &Client, link: &mut Link, profile: &Profile, mut re
         (Ok(next), Some(owned)) => owned.set_replay(next),
         _ => {}
     }
-    if link.log().entries().len() > owed { Replayed::Sent } else { Replayed::Whole }
+    if link.log().entries().len() > owed {
+        Replayed::Sent
+    } else {
+        Replayed::Whole
+    }
 }
 
 /// Ends a client's transaction and watches, on its link too, when the proxy has answered its EXEC.
@@ -86,14 +106,25 @@ pub(super) fn discard_transaction(client: &mut Client, own: Option<&mut Link>, c
         None if watched => "UNWATCH",
         None => return,
     };
-    if let Some(link) = own.filter(|link| link.owned().is_some_and(|it| it.replay() != Replay::Session)) {
+    if let Some(link) = own.filter(|link| {
+        link.owned()
+            .is_some_and(|it| it.replay() != Replay::Session)
+    }) {
         link.send_internal(Service::Setup, &write::request(&[undo]), cx);
     }
 }
 
-fn replay_session(client: &Client, link: &mut Link, profile: &Profile, rewriter: &mut Rewriter<'_>, cx: &mut Context) -> Result<Replay, Stall> {
+fn replay_session(
+    client: &Client,
+    link: &mut Link,
+    profile: &Profile,
+    rewriter: &mut Rewriter<'_>,
+    cx: &mut Context,
+) -> Result<Replay, Stall> {
     let session = client.session();
-    let tracking = session.tracking().map(|tracking| rewriter.rewrite(tracking.latest(), link, profile, cx));
+    let tracking = session
+        .tracking()
+        .map(|tracking| rewriter.rewrite(tracking.latest(), link, profile, cx));
     let tracking = tracking.transpose()?.flatten();
     if session.marks_link() {
         link.note_session_state();
@@ -101,23 +132,43 @@ fn replay_session(client: &Client, link: &mut Link, profile: &Profile, rewriter:
     if session.is_present() {
         link.send_setinfo(session, cx);
     }
-    session.replay(tracking.as_deref().map(Request), |request| link.send_internal(Service::Setup, request, cx));
-    Ok(if session.transaction().is_some() { Replay::Queue } else { Replay::Done })
+    session.replay(tracking.as_deref().map(Request), |request| {
+        link.send_internal(Service::Setup, request, cx)
+    });
+    Ok(if session.transaction().is_some() {
+        Replay::Queue
+    } else {
+        Replay::Done
+    })
 }
 
 /// The queued commands wait for MULTI's reply, because they would run at once if it were refused.
-fn replay_queue(client: &Client, link: &mut Link, profile: &Profile, rewriter: &mut Rewriter<'_>, cx: &mut Context) -> Result<Replay, Stall> {
+fn replay_queue(
+    client: &Client,
+    link: &mut Link,
+    profile: &Profile,
+    rewriter: &mut Rewriter<'_>,
+    cx: &mut Context,
+) -> Result<Replay, Stall> {
     let Some(transaction) = client.session().transaction() else {
         return Ok(Replay::Done);
     };
     let mut rewritten = Vec::new();
     for (index, request) in Request::each(transaction.queued()).enumerate() {
-        rewritten.extend(rewriter.rewrite(request, link, profile, cx)?.map(|wire| (index, wire)));
+        rewritten.extend(
+            rewriter
+                .rewrite(request, link, profile, cx)?
+                .map(|wire| (index, wire)),
+        );
     }
     let mut rewritten = rewritten.into_iter().peekable();
     for (index, request) in Request::each(transaction.queued()).enumerate() {
         let wire = rewritten.next_if(|(at, _)| *at == index);
-        link.send_internal(Service::Requeue, wire.as_ref().map_or(request.0, |(_, wire)| wire), cx);
+        link.send_internal(
+            Service::Requeue,
+            wire.as_ref().map_or(request.0, |(_, wire)| wire),
+            cx,
+        );
     }
     if transaction.is_nested() {
         link.send_internal(Service::Requeue, &write::request(&["MULTI"]), cx);
@@ -155,14 +206,24 @@ mod tests {
         let (key, multi, incr) = (bench.client(&[]), words("MULTI"), words("INCR n"));
         bench.clients[key].change_session(|session| {
             session.apply(Request(&multi).command(), Request(&multi), OK);
-            session.transaction_mut().unwrap().queue(Class::Write, &incr, true);
+            session
+                .transaction_mut()
+                .unwrap()
+                .queue(Class::Write, &incr, true);
         });
         let own = bench.own_link(key);
         let both = [&*multi, &incr].concat();
-        for (replayed, sent) in [(Replayed::Sent, &multi), (Replayed::Sent, &both), (Replayed::Whole, &both)] {
+        for (replayed, sent) in [
+            (Replayed::Sent, &multi),
+            (Replayed::Sent, &both),
+            (Replayed::Whole, &both),
+        ] {
             let (link, profile) = bench.pool.with_profile(own);
             let rewriter = Rewriter::new(&mut bench.ids, &bench.cursors, false);
-            assert_eq!(replay(&bench.clients[key], link, profile, rewriter, &mut bench.cx), replayed);
+            assert_eq!(
+                replay(&bench.clients[key], link, profile, rewriter, &mut bench.cx),
+                replayed
+            );
             assert_eq!(link.output(), sent);
         }
     }

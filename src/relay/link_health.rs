@@ -35,13 +35,19 @@ pub(super) enum Upkeep {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Conditions {
-    /// This is the sweep that comes once a second.
-    pub slow: bool,
+    /// The guard is armed, and it is time to see whether an ACL has changed.
+    pub recheck_wait: bool,
     pub gate_open: bool,
     pub short_of_descriptors: bool,
 }
 
-pub(super) fn judge(link: &Link, pool: &Pool, clients: &Clients, conditions: Conditions, cx: &Context) -> Upkeep {
+pub(super) fn judge(
+    link: &Link,
+    pool: &Pool,
+    clients: &Clients,
+    conditions: Conditions,
+    cx: &Context,
+) -> Upkeep {
     let owes = !link.log().is_empty();
     let silent = cx.has_passed(link.active_at(), HANDSHAKE);
     let owner = link.owner().and_then(|owner| clients.get(owner));
@@ -52,13 +58,23 @@ pub(super) fn judge(link: &Link, pool: &Pool, clients: &Clients, conditions: Con
         (Phase::Ready, Use::Lent) if !owes => Upkeep::TakeBack,
         (Phase::Ready, Use::GuardProbe) => Upkeep::Watch,
         (Phase::Ready, _) if silent && link.owes_only_probes() => Upkeep::Close(Loss::Broken),
-        (Phase::Ready, Use::Shared(lane)) if owes && link.is_stalled(cx.now) => match conditions.gate_open {
-            true => Upkeep::Bypass(lane),
-            false => Upkeep::Watch,
-        },
-        (Phase::Ready, Use::Shared(_)) if link.confirmation().is_forbidden() && conditions.slow && is_needed(link, pool) => Upkeep::CheckWait,
+        (Phase::Ready, Use::Shared(lane)) if owes && link.is_stalled(cx.now) => {
+            match conditions.gate_open {
+                true => Upkeep::Bypass(lane),
+                false => Upkeep::Watch,
+            }
+        }
+        (Phase::Ready, Use::Shared(_))
+            if link.confirmation().is_forbidden()
+                && conditions.recheck_wait
+                && is_needed(link, pool) =>
+        {
+            Upkeep::CheckWait
+        }
         (Phase::Ready, _) if !owes => judge_idle(link, owner, pool, conditions, cx),
-        (Phase::Ready, Use::Owned(_)) => owner.map_or(Upkeep::Nothing, |owner| judge_blocked(link, owner, conditions, cx)),
+        (Phase::Ready, Use::Owned(_)) => owner.map_or(Upkeep::Nothing, |owner| {
+            judge_blocked(link, owner, conditions, cx)
+        }),
         _ => Upkeep::Watch,
     }
 }
@@ -74,13 +90,21 @@ fn judge_blocked(link: &Link, owner: &Client, conditions: Conditions, cx: &Conte
     }
 }
 
-fn judge_idle(link: &Link, owner: Option<&Client>, pool: &Pool, conditions: Conditions, cx: &Context) -> Upkeep {
+fn judge_idle(
+    link: &Link,
+    owner: Option<&Client>,
+    pool: &Pool,
+    conditions: Conditions,
+    cx: &Context,
+) -> Upkeep {
     let may_probe = owner.map(Client::session).is_none_or(|session| {
-        let particular = session.is_listening() || session.transaction().is_some() || session.is_caching();
+        let particular =
+            session.is_listening() || session.transaction().is_some() || session.is_caching();
         !(particular || link.is_tunnel() || link.is_half_closed() || link.is_paused())
     });
     let in_the_way = conditions.short_of_descriptors && link.usage() != Use::Admission;
-    let unwanted = !link.confirmation().is_awaited() && (in_the_way || cx.has_passed(link.used_at(), LINGER));
+    let unwanted =
+        !link.confirmation().is_awaited() && (in_the_way || cx.has_passed(link.used_at(), LINGER));
     if owner.is_none() && unwanted && !is_needed(link, pool) {
         Upkeep::Close(Loss::Dropped)
     } else if may_probe && cx.has_passed(link.active_at(), KEEP_ALIVE) {
@@ -110,14 +134,35 @@ mod tests {
         let link = bench.own_link(client);
         let after = |bench: &mut Bench, span, short_of_descriptors| {
             bench.cx.now += span;
-            let conditions = Conditions { slow: true, gate_open: true, short_of_descriptors };
-            judge(&bench.pool[link], &bench.pool, &bench.clients, conditions, &bench.cx)
+            let conditions = Conditions {
+                recheck_wait: true,
+                gate_open: true,
+                short_of_descriptors,
+            };
+            judge(
+                &bench.pool[link],
+                &bench.pool,
+                &bench.clients,
+                conditions,
+                &bench.cx,
+            )
         };
         assert_eq!(after(&mut bench, KEEP_ALIVE, true), Upkeep::Probe);
-        bench.pool.release(&mut bench.clients[client], true, &mut bench.cx);
-        assert_eq!(after(&mut bench, Duration::ZERO, true), Upkeep::Close(Loss::Dropped));
-        assert_eq!(after(&mut bench, LINGER, false), Upkeep::Close(Loss::Dropped));
+        bench
+            .pool
+            .release(&mut bench.clients[client], true, &mut bench.cx);
+        assert_eq!(
+            after(&mut bench, Duration::ZERO, true),
+            Upkeep::Close(Loss::Dropped)
+        );
+        assert_eq!(
+            after(&mut bench, LINGER, false),
+            Upkeep::Close(Loss::Dropped)
+        );
         bench.pool[link].send_internal(Service::Hello, b"", &mut bench.cx);
-        assert_eq!(after(&mut bench, HANDSHAKE, false), Upkeep::Close(Loss::Broken));
+        assert_eq!(
+            after(&mut bench, HANDSHAKE, false),
+            Upkeep::Close(Loss::Broken)
+        );
     }
 }

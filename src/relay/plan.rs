@@ -61,13 +61,26 @@ impl Job {
         let mut flags = Flags::empty();
         flags.set(Flags::WRITES, self.needs.writes);
         flags.set(Flags::MUTED, self.muted);
-        Sent { client, preface: self.preface, command: self.command, mode: self.mode, flags }
+        Sent {
+            client,
+            preface: self.preface,
+            command: self.command,
+            mode: self.mode,
+            flags,
+        }
     }
 }
 
 impl Planner {
     #[inline]
-    pub fn plan(&mut self, client: &Client, length: usize, pool: &Pool, policy: &Policy, cursors: &Cursors) -> Job {
+    pub fn plan(
+        &mut self,
+        client: &Client,
+        length: usize,
+        pool: &Pool,
+        policy: &Policy,
+        cursors: &Cursors,
+    ) -> Job {
         use Class::*;
         let (session, profile) = (client.session(), pool.profile_of(client));
         let request = Request(&client.inbox()[..length]);
@@ -88,7 +101,11 @@ impl Planner {
         let skipping = session.replies() == Replies::SkipNext;
         if let Some(transaction) = session.transaction() {
             job.queued = class.is_queued();
-            job.needs = if class == Exec { transaction.needs() } else { Needs::default() };
+            job.needs = if class == Exec {
+                transaction.needs()
+            } else {
+                Needs::default()
+            };
             if class.is_inert() && !rewritten && !skipping {
                 job.mode = Mode::Queued;
             }
@@ -102,18 +119,53 @@ impl Planner {
             Read | Write | Publish | ScriptLoad | Exec | Discard => (plain, false),
             Script { .. } => (if rewritten { exclusive } else { plain }, false),
             Pop { .. } | StreamRead { .. } if !blocks(class, request) => (plain, false),
-            Scan { .. } => (if cursors.tags(request) { exclusive } else { plain }, false),
+            Scan { .. } => (
+                if cursors.tags(request) {
+                    exclusive
+                } else {
+                    plain
+                },
+                false,
+            ),
             SetInfo => (Mode::SetInfo, false),
             Unwatch if session.watch() == self::Watch::None => (plain, false),
             ScriptFlush | Reply => (exclusive, false),
             Wait if wait::may_pipeline(client, request, pool) => (plain, true),
             Unknown if session.is_pinned() => (plain, true),
-            Multi | Caching if self.bundle(&mut job, client, policy) => {
-                (if session.watch() == self::Watch::Active { exclusive } else { plain }, false)
-            }
-            Pop { .. } | StreamRead { .. } | Wait | Admin | Remedy | Multi | Watch | Unwatch | Subscribe(_)
-            | Unsubscribe(_) | Monitor | Auth | Hello | Select | Reset | Quit | Setting | Tracking | Caching
-            | Describe | Kill | Unblock | Tunnel | Fragile | Http | Unknown => (exclusive, true),
+            Multi | Caching if self.bundle(&mut job, client, policy) => (
+                if session.watch() == self::Watch::Active {
+                    exclusive
+                } else {
+                    plain
+                },
+                false,
+            ),
+            Pop { .. }
+            | StreamRead { .. }
+            | Wait
+            | Admin
+            | Remedy
+            | Multi
+            | Watch
+            | Unwatch
+            | Subscribe(_)
+            | Unsubscribe(_)
+            | Monitor
+            | Auth
+            | Hello
+            | Select
+            | Reset
+            | Quit
+            | Setting
+            | Tracking
+            | Caching
+            | Describe
+            | Kill
+            | Unblock
+            | Tunnel
+            | Fragile
+            | Http
+            | Unknown => (exclusive, true),
         };
         if skipping || session.is_caching() {
             job.mode = exclusive;
@@ -158,7 +210,13 @@ impl Planner {
                     let may_write = !caching && !policy.read_only;
                     let fits = length <= policy.limits.request && (may_write || !needs.writes);
                     if fits {
-                        *job = Job { length, preface: commands.len() as u32, command, needs, ..*job };
+                        *job = Job {
+                            length,
+                            preface: commands.len() as u32,
+                            command,
+                            needs,
+                            ..*job
+                        };
                     }
                     return fits;
                 }
@@ -196,7 +254,11 @@ mod tests {
         ] {
             let client = bench.client(lines);
             let job = bench.plan(client);
-            assert_eq!((job.mode, job.private, job.preface), (mode, private, preface), "{lines:?}");
+            assert_eq!(
+                (job.mode, job.private, job.preface),
+                (mode, private, preface),
+                "{lines:?}"
+            );
         }
     }
 

@@ -15,8 +15,8 @@ use slotmap::SlotMap;
 use self::dials::Dials;
 use self::link::Place;
 pub(super) use self::link::{
-    Aux, Entry, Flags, Frame, Lane, Link, Mode, Origin, Owned, Phase, Reach, Recall, Recalled, Replay, STALLED, Sent,
-    Service, Stream, Use, is_push,
+    Aux, Entry, Flags, Frame, Lane, Link, Mode, Origin, Owned, Phase, Reach, Recall, Recalled,
+    Replay, STALLED, Sent, Service, Stream, Use, is_push,
 };
 use self::profiles::Profiles;
 use super::client::Client;
@@ -95,7 +95,9 @@ impl Pool {
     }
 
     pub fn open_where(&self, chosen: impl Fn(&Link) -> bool) -> Vec<LinkKey> {
-        let links = self.links().filter(|link| !link.is_closed() && chosen(link));
+        let links = self
+            .links()
+            .filter(|link| !link.is_closed() && chosen(link));
         links.map(Link::key).collect()
     }
 
@@ -141,7 +143,13 @@ impl Pool {
 
     /// A shared link that takes requests, for which one is opened if need be.
     #[inline]
-    pub fn shared_link(&mut self, profile: ProfileKey, lane: Lane, upstream: &Upstream, cx: &mut Context) -> Result<LinkKey, Stall> {
+    pub fn shared_link(
+        &mut self,
+        profile: ProfileKey,
+        lane: Lane,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) -> Result<LinkKey, Stall> {
         if let Some(link) = self.ready_link(profile, lane, cx) {
             return Ok(link);
         }
@@ -157,7 +165,12 @@ impl Pool {
 
     /// A shared link that can take a request now, without a dial.
     #[inline]
-    pub fn ready_link(&mut self, profile: ProfileKey, lane: Lane, cx: &mut Context) -> Option<LinkKey> {
+    pub fn ready_link(
+        &mut self,
+        profile: ProfileKey,
+        lane: Lane,
+        cx: &mut Context,
+    ) -> Option<LinkKey> {
         let shared = self.profiles.shared(profile, lane);
         let free = |link: &Link| link.is_ready() && !link.is_stalled(cx.now);
         if let Some(&link) = shared.iter().find(|&&link| free(&self.links[link])) {
@@ -171,7 +184,8 @@ impl Pool {
 
     /// A link of this profile that owes nothing, for one login. A spare one is lent for it.
     pub fn idle_link(&mut self, profile: ProfileKey, cx: &mut Context) -> Option<LinkKey> {
-        let idle = |&link: &LinkKey| self.links[link].is_ready() && self.links[link].log().is_empty();
+        let idle =
+            |&link: &LinkKey| self.links[link].is_ready() && self.links[link].log().is_empty();
         let lanes = [Lane::General, Lane::Reads].map(|lane| self.profiles.shared(profile, lane));
         if let Some(shared) = lanes.into_iter().flatten().copied().find(idle) {
             return Some(shared);
@@ -187,7 +201,14 @@ impl Pool {
     }
 
     /// Gives a client a link of its own. The session has yet to be replayed on it.
-    pub fn assign(&mut self, client: &mut Client, profile: ProfileKey, urgent: bool, upstream: &Upstream, cx: &mut Context) -> Result<LinkKey, Stall> {
+    pub fn assign(
+        &mut self,
+        client: &mut Client,
+        profile: ProfileKey,
+        urgent: bool,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) -> Result<LinkKey, Stall> {
         let usage = Use::Owned(Owned::new(client.key(), Replay::Session));
         let own = match self.take_spare(profile, usage, cx) {
             Some(spare) => spare,
@@ -206,7 +227,9 @@ impl Pool {
 
     /// Takes a client's own link from it: for the next client if `reuse` is safe, or else to close it.
     pub fn release(&mut self, client: &mut Client, reuse: bool, cx: &mut Context) {
-        let Some(own) = client.route().own() else { return };
+        let Some(own) = client.route().own() else {
+            return;
+        };
         let link = &mut self.links[own];
         link.confirmation_mut().cancel();
         if !(reuse && link.is_reusable()) {
@@ -216,7 +239,13 @@ impl Pool {
     }
 
     /// Gives a link another use. `owner` must be its owner, if it has one.
-    pub fn disown(&mut self, key: LinkKey, owner: Option<&mut Client>, usage: Use, cx: &mut Context) {
+    pub fn disown(
+        &mut self,
+        key: LinkKey,
+        owner: Option<&mut Client>,
+        usage: Use,
+        cx: &mut Context,
+    ) {
         debug_assert_eq!(self.links[key].owner(), owner.as_deref().map(Client::key));
         self.transition(key, cx, |place| place.usage = usage);
         if let Some(owner) = owner {
@@ -224,7 +253,12 @@ impl Pool {
         }
     }
 
-    pub fn dial_for_admission(&mut self, profile: ProfileKey, upstream: &Upstream, cx: &mut Context) -> Result<LinkKey, Stall> {
+    pub fn dial_for_admission(
+        &mut self,
+        profile: ProfileKey,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) -> Result<LinkKey, Stall> {
         self.dial(profile, Use::Admission, true, upstream, cx)
     }
 
@@ -317,12 +351,32 @@ impl Pool {
         Some(link)
     }
 
-    fn dial(&mut self, profile: ProfileKey, usage: Use, urgent: bool, upstream: &Upstream, cx: &mut Context) -> Result<LinkKey, Stall> {
+    fn dial(
+        &mut self,
+        profile: ProfileKey,
+        usage: Use,
+        urgent: bool,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) -> Result<LinkKey, Stall> {
         let (address, node) = upstream.destination(self.profiles.get(profile), cx.now)?;
-        let purpose = if urgent { Purpose::SharedLink } else { Purpose::PrivateLink };
-        let descriptor = self.descriptor(purpose, cx).ok_or(Stall::Held(WaitFor::Descriptor))?;
-        let place = Place { profile, usage, phase: Phase::Queued(address), stamp: 0 };
-        let key = self.links.insert_with_key(|key| Link::new(key, place, node, descriptor, cx.now));
+        let purpose = if urgent {
+            Purpose::SharedLink
+        } else {
+            Purpose::PrivateLink
+        };
+        let descriptor = self
+            .descriptor(purpose, cx)
+            .ok_or(Stall::Held(WaitFor::Descriptor))?;
+        let place = Place {
+            profile,
+            usage,
+            phase: Phase::Queued(address),
+            stamp: 0,
+        };
+        let key = self
+            .links
+            .insert_with_key(|key| Link::new(key, place, node, descriptor, cx.now));
         self.profiles.list(key, self.links[key].place());
         self.dials.push(key, urgent);
         Ok(key)
@@ -331,8 +385,14 @@ impl Pool {
     /// A link that is closed here is closed before the next is dialled.
     fn descriptor(&mut self, purpose: Purpose, cx: &mut Context) -> Option<Descriptor> {
         let free = match purpose {
-            Purpose::PrivateLink => self.reserved.pop().or_else(|| self.descriptors.take(purpose)),
-            _ => self.descriptors.take(purpose).or_else(|| self.reserved.pop()),
+            Purpose::PrivateLink => self
+                .reserved
+                .pop()
+                .or_else(|| self.descriptors.take(purpose)),
+            _ => self
+                .descriptors
+                .take(purpose)
+                .or_else(|| self.reserved.pop()),
         };
         free.or_else(|| {
             let spare = self.profiles.any_spare()?;
@@ -362,11 +422,20 @@ mod tests {
         let mut bench = Bench::new();
         let [first, second] = [(); 2].map(|()| bench.client(&[]));
         let link = bench.own_link(first);
-        let Bench { pool, clients, upstream, cx, .. } = &mut bench;
+        let Bench {
+            pool,
+            clients,
+            upstream,
+            cx,
+            ..
+        } = &mut bench;
         let profile = clients[first].profile();
         pool.release(&mut clients[first], true, cx);
         assert_eq!(pool.idle_link(profile, cx), Some(link));
-        assert_ne!(pool.assign(&mut clients[second], profile, false, upstream, cx), Ok(link));
+        assert_ne!(
+            pool.assign(&mut clients[second], profile, false, upstream, cx),
+            Ok(link)
+        );
         assert_eq!(pool.ready_link(profile, Lane::General, cx), None);
         pool.take_back(link, cx);
         assert_eq!(pool.ready_link(profile, Lane::General, cx), Some(link));
@@ -377,7 +446,9 @@ mod tests {
         let mut bench = Bench::new();
         let client = bench.client(&[]);
         let link = bench.own_link(client);
-        let Bench { pool, clients, cx, .. } = &mut bench;
+        let Bench {
+            pool, clients, cx, ..
+        } = &mut bench;
         pool[link].note_session_state();
         pool.release(&mut clients[client], true, cx);
         pool.set_phase(link, Phase::Ready, cx);
@@ -389,14 +460,23 @@ mod tests {
     fn the_last_descriptors_go_to_shared_links_and_to_owners_that_lost_theirs() {
         let mut bench = Bench::with_descriptors(16);
         let owners = [(); 13].map(|()| bench.client(&[]));
-        let Bench { pool, clients, upstream, cx, .. } = &mut bench;
+        let Bench {
+            pool,
+            clients,
+            upstream,
+            cx,
+            ..
+        } = &mut bench;
         let profile = clients[owners[0]].profile();
         let links = owners.map(|key| pool.assign(&mut clients[key], profile, false, upstream, cx));
         assert_eq!(links[12], Err(Stall::Held(WaitFor::Descriptor)));
         let shared = pool.shared_link(profile, Lane::General, upstream, cx);
         assert_eq!(shared, Err(Stall::Link(WaitFor::SharedLink(profile))));
         pool.close(links[0].unwrap(), Loss::Switched, cx);
-        assert!(pool.assign(&mut clients[owners[12]], profile, false, upstream, cx).is_ok());
+        assert!(
+            pool.assign(&mut clients[owners[12]], profile, false, upstream, cx)
+                .is_ok()
+        );
     }
 
     #[test]
@@ -405,7 +485,9 @@ mod tests {
         let key = bench.client(&[]);
         let Bench { pool, clients, .. } = &mut bench;
         let (client, former) = (&mut clients[key], pool.profiles().initial());
-        let other = pool.profiles_mut().with(former, |profile| profile.database = 7);
+        let other = pool
+            .profiles_mut()
+            .with(former, |profile| profile.database = 7);
         for (profile, profiles) in [(other, 3), (former, 2)] {
             pool.move_client(client, profile);
             pool.profiles_mut().forget_if_unused(other);

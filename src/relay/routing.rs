@@ -29,9 +29,19 @@ pub(super) enum Choice {
 }
 
 #[inline]
-pub(super) fn choose(client: &Client, job: &Job, pool: &Pool, limit: Limit, now: Instant) -> Result<Choice, Stall> {
+pub(super) fn choose(
+    client: &Client,
+    job: &Job,
+    pool: &Pool,
+    limit: Limit,
+    now: Instant,
+) -> Result<Choice, Stall> {
     let behind = client.outbox().is_jammed() && client.outbox().len() >= BULK;
-    let private = job.private || job.length >= BULK || behind || client.window().is_suspect() || client.session().needs_link();
+    let private = job.private
+        || job.length >= BULK
+        || behind
+        || client.window().is_suspect()
+        || client.session().needs_link();
     let lane = match limit {
         _ if private => None,
         Limit::None => Some(Lane::General),
@@ -55,21 +65,35 @@ pub(super) fn choose(client: &Client, job: &Job, pool: &Pool, limit: Limit, now:
 
 /// How far the requests behind a job may go with it, or that the link has no room even for the job.
 #[inline]
-pub(super) fn reach(client: &Client, job: &Job, link: &Link, limit: Limit, longest: usize) -> Result<Reach, Stall> {
+pub(super) fn reach(
+    client: &Client,
+    job: &Job,
+    link: &Link,
+    limit: Limit,
+    longest: usize,
+) -> Result<Reach, Stall> {
     let (count, bytes) = client.route().in_flight();
     let (lane, room, bytes, longest) = match link.usage() {
-        Use::Shared(lane) => (Some(lane), client.window().requests().saturating_sub(count), bytes, longest.min(BULK)),
+        Use::Shared(lane) => (
+            Some(lane),
+            client.window().requests().saturating_sub(count),
+            bytes,
+            longest.min(BULK),
+        ),
         _ => (None, u32::MAX, link.log().unwritten(), longest),
     };
     if room == 0 || bytes >= WINDOW_BYTES {
         return Err(Stall::Reply);
     }
-    let one_by_one = job.mode != Mode::Plain || (limit == Limit::Set && lane == Some(Lane::General));
+    let one_by_one =
+        job.mode != Mode::Plain || (limit == Limit::Set && lane == Some(Lane::General));
     Ok(Reach {
         requests: if one_by_one { 1 } else { room },
         bytes: WINDOW_BYTES,
         bounds: Bounds::new(longest, true),
-        writes: lane != Some(Lane::Reads) && !client.inbox().is_poisoned() && !link.confirmation().is_forbidden(),
+        writes: lane != Some(Lane::Reads)
+            && !client.inbox().is_poisoned()
+            && !link.confirmation().is_forbidden(),
     })
 }
 
@@ -79,11 +103,16 @@ pub(super) fn reach(client: &Client, job: &Job, link: &Link, limit: Limit, longe
 fn cautious_lane(client: &Client, job: &Job, limit: Limit) -> Option<Lane> {
     let (own, rest) = client.inbox().split_at(job.length);
     // Changing lanes costs a round trip, so a pipeline is judged as a whole when it starts.
-    let ahead = if client.route().busy().is_none() { LOOK_AHEAD } else { 0 };
+    let ahead = if client.route().busy().is_none() {
+        LOOK_AHEAD
+    } else {
+        0
+    };
     let mut followers = Request::each(rest).take(ahead);
     if client.window().may_overflow_links() {
         None
-    } else if !job.leads_to_write() && followers.all(|request| !request.command().class().writes()) {
+    } else if !job.leads_to_write() && followers.all(|request| !request.command().class().writes())
+    {
         Some(Lane::Reads)
     } else {
         let mut all = Request::each(own).chain(Request::each(rest).take(ahead));
@@ -93,10 +122,21 @@ fn cautious_lane(client: &Client, job: &Job, limit: Limit) -> Option<Lane> {
 
 fn has_small_reply(request: Request<'_>) -> bool {
     let command = request.command();
-    let asks_for_data = || request.arguments().skip(3).any(|option| is_word(option, "get"));
+    let asks_for_data = || {
+        request
+            .arguments()
+            .skip(3)
+            .any(|option| is_word(option, "get"))
+    };
     match command.class() {
-        Class::Write => !(command.has(Traits::RETURNS_DATA) || (command.has(Traits::MAY_RETURN_DATA) && asks_for_data())),
-        class => matches!(class, Class::Publish | Class::Multi | Class::Exec | Class::ScriptFlush),
+        Class::Write => {
+            !(command.has(Traits::RETURNS_DATA)
+                || (command.has(Traits::MAY_RETURN_DATA) && asks_for_data()))
+        }
+        class => matches!(
+            class,
+            Class::Publish | Class::Multi | Class::Exec | Class::ScriptFlush
+        ),
     }
 }
 
@@ -113,14 +153,27 @@ mod tests {
         for (lines, unknown, set) in [
             (&["GET a", "HGETALL b"][..], Shared(Reads), Shared(Reads)),
             (&["SET get get", "INCR n"], Shared(General), Shared(General)),
-            (&["MULTI", "INCR n", "EXEC"], Shared(General), Shared(General)),
+            (
+                &["MULTI", "INCR n", "EXEC"],
+                Shared(General),
+                Shared(General),
+            ),
             (&["SET a 1 GET"], Shared(General), Own),
             (&["LPOP q"], Shared(General), Own),
             (&["GET a", "SET a 1"], Shared(General), Own),
         ] {
             let client = bench.client(lines);
             let job = bench.plan(client);
-            let choice = |limit| choose(&bench.clients[client], &job, &bench.pool, limit, bench.cx.now).unwrap();
+            let choice = |limit| {
+                choose(
+                    &bench.clients[client],
+                    &job,
+                    &bench.pool,
+                    limit,
+                    bench.cx.now,
+                )
+                .unwrap()
+            };
             let choices = [Limit::None, Limit::Unknown, Limit::Set].map(choice);
             assert_eq!(choices, [Shared(General), unknown, set], "{lines:?}");
         }

@@ -16,7 +16,7 @@ use self::lease::Lease;
 use super::client::{Client, Clients, Proof, Stage, WithheldReply};
 use super::context::Context;
 use super::key::ClientKey;
-use super::pool::{Link, Pool, Sent};
+use super::pool::{Flags, Link, Pool, Sent};
 use super::schedule::KeyQueue;
 use super::upstream::Upstream;
 use crate::policy::InDoubt;
@@ -85,15 +85,29 @@ impl Safety {
     }
 
     /// Call it before the reply to a write that took effect is appended to the outbox.
-    pub fn ack_or_withhold(&mut self, client: &mut Client, link: &mut Link, sent: Sent, upstream: &Upstream, cx: &mut Context) {
+    pub fn ack_or_withhold(
+        &mut self,
+        client: &mut Client,
+        link: &mut Link,
+        sent: Sent,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) {
         let pop = sent.blocks();
-        // A link that is half closed can confirm nothing. A pop that is withheld without cause may
-        // lose its element, and one that is delivered can at worst be served twice.
-        let binding = |proof: &Proof| !(link.is_half_closed() || (pop && *proof == Proof::Lease));
+        // A pop that is withheld without cause may lose its element, and one that is delivered can at
+        // worst be served twice.
+        let binding = |proof: &Proof| !(pop && *proof == Proof::Lease);
         let Some(proof) = self.missing_proof(link, upstream, cx).filter(binding) else {
             return self.note_acknowledged(cx.now);
         };
-        client.outbox_mut().withhold(WithheldReply { answered_at: cx.now, link: link.key(), preface: sent.preface, pop, proof });
+        client.outbox_mut().withhold(WithheldReply {
+            answered_at: cx.now,
+            link: link.key(),
+            preface: sent.preface,
+            pop,
+            changes_session: sent.flags.contains(Flags::CHANGES_SESSION),
+            proof,
+        });
         self.withholding.push(client.key());
         cx.schedule.watch(client.key());
         match self.guard.covers(link) {
@@ -108,12 +122,19 @@ impl Safety {
     }
 
     /// Lets a client have the withheld replies that are safe.
-    pub fn release(&mut self, client: &mut Client, safe: impl Fn(&WithheldReply) -> bool, cx: &mut Context) {
+    pub fn release(
+        &mut self,
+        client: &mut Client,
+        safe: impl Fn(&WithheldReply) -> bool,
+        cx: &mut Context,
+    ) {
         let Some(answered_at) = client.outbox_mut().release(safe) else {
             return;
         };
         self.note_acknowledged(answered_at);
-        let popped = client.exclusive().is_some_and(|head| head.stage() == Stage::Withheld);
+        let popped = client
+            .exclusive()
+            .is_some_and(|head| head.stage() == Stage::Withheld);
         if popped && client.outbox().withheld_pop().is_none() {
             client.complete_exclusive(1, cx);
         }
@@ -122,7 +143,13 @@ impl Safety {
     }
 
     /// Discovery had found no promotion by this time. Set the topology that came with it first.
-    pub fn handle_lease(&mut self, at: Instant, clients: &mut Clients, upstream: &Upstream, cx: &mut Context) {
+    pub fn handle_lease(
+        &mut self,
+        at: Instant,
+        clients: &mut Clients,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) {
         self.lease.grant(at, upstream.is_open());
         self.release_leased(clients, upstream, cx);
     }
@@ -135,7 +162,11 @@ impl Safety {
             let Some(client) = self.withholding.pop().and_then(|key| clients.get_mut(key)) else {
                 continue;
             };
-            self.release(client, |reply| lacks_only_lease(reply) && lease.covers(reply.answered_at), cx);
+            self.release(
+                client,
+                |reply| lacks_only_lease(reply) && lease.covers(reply.answered_at),
+                cx,
+            );
             if client.outbox().withheld().any(lacks_only_lease) {
                 self.lease.renew_if_due(cx);
             }
@@ -146,7 +177,11 @@ impl Safety {
     }
 
     /// Whether it is time to give up on a withheld write.
-    pub fn is_overdue(&self, upstream: &Upstream, now: Instant) -> impl Fn(&WithheldReply) -> bool + use<> {
+    pub fn is_overdue(
+        &self,
+        upstream: &Upstream,
+        now: Instant,
+    ) -> impl Fn(&WithheldReply) -> bool + use<> {
         let (armed_at, timeout) = (self.guard.armed_at(), upstream.topology().hold_timeout);
         move |reply| match armed_at {
             Some(armed_at) if !reply.pop => now >= reply.answered_at.max(armed_at) + GUARD_DEADLINE,
@@ -156,14 +191,35 @@ impl Safety {
 }
 
 /// Replaces withheld replies with INDOUBT, or withdraws a pop's so that it is reissued.
-pub(super) fn fail_withheld(key: ClientKey, lost: impl Fn(&WithheldReply) -> bool, in_doubt: InDoubt, clients: &mut Clients, pool: &mut Pool, cx: &mut Context) {
-    let Some(client) = clients.get_mut(key).filter(|client| client.outbox().withheld().any(&lost)) else {
+pub(super) fn fail_withheld(
+    key: ClientKey,
+    lost: impl Fn(&WithheldReply) -> bool,
+    in_doubt: InDoubt,
+    clients: &mut Clients,
+    pool: &mut Pool,
+    cx: &mut Context,
+) {
+    let Some(client) = clients
+        .get_mut(key)
+        .filter(|client| client.outbox().withheld().any(&lost))
+    else {
         return;
     };
-    let doubted = client.outbox().withheld().filter(|reply| lost(reply) && !reply.pop).count() as u64;
+    let doubted = client
+        .outbox()
+        .withheld()
+        .filter(|reply| lost(reply) && !reply.pop)
+        .count() as u64;
     cx.count(|cost| cost.in_doubt = doubted);
     if client.outbox().is_arriving(&lost) || (doubted > 0 && in_doubt == InDoubt::Close) {
         return client.close(CloseReason::InDoubt, cx);
+    }
+    if client
+        .outbox()
+        .withheld()
+        .any(|reply| lost(reply) && reply.changes_session)
+    {
+        return client.close(CloseReason::StateLost, cx);
     }
     if client.outbox_mut().withdraw(&lost).pop {
         client.set_stage(Stage::Unsent);
@@ -173,6 +229,7 @@ pub(super) fn fail_withheld(key: ClientKey, lost: impl Fn(&WithheldReply) -> boo
         if let Some(busy) = client.route().busy() {
             fate::unsend(&mut pool[busy], clients, cx);
         }
+        clients[key].hold().end();
         clients[key].poison(false);
     }
     cx.schedule.flush_client(key);
@@ -194,7 +251,13 @@ mod tests {
     fn answer_write(bench: &mut Bench, safety: &mut Safety) -> ClientKey {
         let key = bench.client(&["INCR n"]);
         let (link, sent) = (bench.own_link(key), bench.plan(key).sent(key));
-        let Bench { clients, pool, upstream, cx, .. } = bench;
+        let Bench {
+            clients,
+            pool,
+            upstream,
+            cx,
+            ..
+        } = bench;
         safety.ack_or_withhold(&mut clients[key], &mut pool[link], sent, upstream, cx);
         clients[key].push_reply(b":1\r\n", cx);
         clients[key].outbox_mut().end_frame();
@@ -208,7 +271,12 @@ mod tests {
         bench.cx.now += Duration::from_millis(1);
         let key = answer_write(bench, &mut safety);
         assert_eq!(bench.clients[key].outbox().sendable(), b"");
-        safety.handle_lease(bench.cx.now, &mut bench.clients, &bench.upstream, &mut bench.cx);
+        safety.handle_lease(
+            bench.cx.now,
+            &mut bench.clients,
+            &bench.upstream,
+            &mut bench.cx,
+        );
         assert_eq!(bench.clients[key].outbox().sendable(), b":1\r\n");
         assert_eq!(safety.take_last_acknowledged(), Some(bench.cx.now));
     }
@@ -217,11 +285,21 @@ mod tests {
     fn no_lease_frees_a_write_that_was_answered_late_and_giving_up_poisons_its_followers() {
         let bench = &mut Bench::new();
         let mut safety = Safety::new(false, bench.cx.now);
-        let gate = Gate::ReadsOnly { since: bench.cx.now };
-        bench.upstream.set_topology(Arc::new(Topology { gate, ..topology() }));
+        let gate = Gate::ReadsOnly {
+            since: bench.cx.now,
+        };
+        bench
+            .upstream
+            .set_topology(Arc::new(Topology { gate, ..topology() }));
         bench.cx.now += LATE;
         let key = answer_write(bench, &mut safety);
-        let Bench { clients, pool, upstream, cx, .. } = bench;
+        let Bench {
+            clients,
+            pool,
+            upstream,
+            cx,
+            ..
+        } = bench;
         safety.handle_lease(cx.now, clients, upstream, cx);
         assert_eq!(clients[key].outbox().sendable(), b"");
         fail_withheld(key, |_| true, InDoubt::Error, clients, pool, cx);

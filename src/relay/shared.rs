@@ -22,7 +22,12 @@ pub struct Shared {
 
 impl Shared {
     /// `seed` sets this process's client ids apart from other proxies'.
-    pub fn new(workers: usize, seed: u64, descriptors: Arc<Descriptors>, memory: Arc<ProcessMemory>) -> Self {
+    pub fn new(
+        workers: usize,
+        seed: u64,
+        descriptors: Arc<Descriptors>,
+        memory: Arc<ProcessMemory>,
+    ) -> Self {
         Self {
             workers,
             joined: AtomicUsize::new(0),
@@ -74,6 +79,8 @@ impl Shared {
     }
 
     pub(super) fn directory(&self) -> MutexGuard<'_, Directory> {
-        self.directory.lock().unwrap_or_else(PoisonError::into_inner)
+        self.directory
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -30,37 +30,59 @@ impl Shutdown {
 
     /// While draining, takes no request after those received, unless a transaction is open.
     pub fn stop_taking(&self, client: &mut Client, new: bool, cx: &mut Context) {
-        let Some(since) = self.draining_since else { return };
+        let Some(since) = self.draining_since else {
+            return;
+        };
         if new && client.inbox().is_empty() && !cx.has_passed(since, FIRST_REQUEST) {
             return cx.schedule.set_alarm(client.key(), since + FIRST_REQUEST);
         }
         let half_sent = client.stall() == Stall::Input && !client.inbox().is_empty();
         let opening = client.exclusive().is_some() && client.blocking().is_none();
         let session = client.session();
-        if !half_sent && !opening && session.transaction().is_none() && session.watch() == Watch::None {
+        if !half_sent
+            && !opening
+            && session.transaction().is_none()
+            && session.watch() == Watch::None
+        {
             client.stop();
         }
     }
 
     /// Closes a client that sends no more once it is answered, and lets Redis end its blocking.
-    pub fn wind_down(&self, client: &mut Client, own: Option<&mut Link>, guarded: bool, cx: &mut Context) {
+    pub fn wind_down(
+        &self,
+        client: &mut Client,
+        own: Option<&mut Link>,
+        guarded: bool,
+        cx: &mut Context,
+    ) {
         let half_closed = client.life() == Life::HalfClosed;
         if let Some(link) = own {
             // A module's command may block, or be a write that the guard must confirm.
             let blocks = |entry: &Entry| {
                 entry.request().is_some_and(|sent| {
-                    sent.blocks() || (!guarded && half_closed && sent.command.class() == Class::Unknown)
+                    sent.blocks()
+                        || (!guarded && half_closed && sent.command.class() == Class::Unknown)
                 })
             };
             if link.is_tunnel() && !half_closed && !self.is_draining() {
                 return;
             }
-            if link.log().entries().back().is_some_and(blocks) || (link.is_tunnel() && client.stall() == Stall::Input) {
+            if link.log().entries().back().is_some_and(blocks)
+                || (link.is_tunnel() && client.stall() == Stall::Input)
+            {
                 return link.half_close(cx);
             }
         }
         if client.stall() == Stall::Input && client.is_settled() {
-            client.close(if half_closed { CloseReason::Left } else { CloseReason::Drain }, cx);
+            client.close(
+                if half_closed {
+                    CloseReason::Left
+                } else {
+                    CloseReason::Drain
+                },
+                cx,
+            );
         }
     }
 }

@@ -19,7 +19,13 @@ pub(super) struct Sweeps {
 
 impl Sweeps {
     pub fn new(now: Instant) -> Self {
-        Self { active: false, unsettled: false, stats_due: false, swept_at: now, slow_at: now }
+        Self {
+            active: false,
+            unsettled: false,
+            stats_due: false,
+            swept_at: now,
+            slow_at: now,
+        }
     }
 
     #[inline]
@@ -29,7 +35,12 @@ impl Sweeps {
 
     #[inline]
     pub fn due(&self) -> Instant {
-        self.swept_at + if self.active || self.unsettled { SWEEP } else { SLOW_PERIOD }
+        self.swept_at
+            + if self.active || self.unsettled {
+                SWEEP
+            } else {
+                SLOW_PERIOD
+            }
     }
 
     /// Returns whether this is the sweep that comes once a second.

@@ -63,7 +63,10 @@ impl Upstream {
     /// Zero while there has been no master.
     #[inline]
     pub fn generation(&self) -> u64 {
-        self.topology.master.as_ref().map_or(0, |master| master.generation)
+        self.topology
+            .master
+            .as_ref()
+            .map_or(0, |master| master.generation)
     }
 
     #[inline]
@@ -76,7 +79,9 @@ impl Upstream {
     pub fn is_late(&self, cx: &Context) -> bool {
         match self.topology.gate {
             Gate::Open => false,
-            Gate::ReadsOnly { since } | Gate::Shut { since } => !self.read_only && cx.has_passed(since, LATE),
+            Gate::ReadsOnly { since } | Gate::Shut { since } => {
+                !self.read_only && cx.has_passed(since, LATE)
+            }
         }
     }
 
@@ -117,12 +122,25 @@ impl Upstream {
         match (&profile.replica, &self.topology.master) {
             (Some(replica), _) => {
                 let fingerprint = replicas::fingerprint(replica);
-                Ok(((**replica).clone(), Node { fingerprint, tag: fingerprint as u8, is_master: false }))
+                Ok((
+                    (**replica).clone(),
+                    Node {
+                        fingerprint,
+                        tag: fingerprint as u8,
+                        is_master: false,
+                    },
+                ))
             }
             (None, None) => Err(Stall::Held(WaitFor::Master)),
-            (None, Some(_)) if self.outage.redial_at().is_some_and(|time| now < time) => Err(Stall::Held(WaitFor::Redial)),
+            (None, Some(_)) if self.outage.redial_at().is_some_and(|time| now < time) => {
+                Err(Stall::Held(WaitFor::Redial))
+            }
             (None, Some(master)) => {
-                let node = Node { fingerprint: master.fingerprint, tag: master.generation as u8, is_master: true };
+                let node = Node {
+                    fingerprint: master.fingerprint,
+                    tag: master.generation as u8,
+                    is_master: true,
+                };
                 Ok((master.address.clone(), node))
             }
         }
@@ -163,7 +181,11 @@ mod tests {
 
     #[test]
     fn reads_pass_a_planned_hold_and_a_stuck_guard_and_nothing_passes_a_shut_gate() {
-        let Bench { mut upstream, mut cx, .. } = Bench::new();
+        let Bench {
+            mut upstream,
+            mut cx,
+            ..
+        } = Bench::new();
         let since = cx.now;
         for (gate, stuck, allowed) in [
             (Gate::Open, false, [true, true]),

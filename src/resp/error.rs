@@ -105,7 +105,15 @@ impl ServerError {
         use ServerError::*;
         matches!(
             self,
-            Loading | ReadOnly | MasterDown | Redirect | NoReplicas | Busy | Denied | TryAgain | MaxClients
+            Loading
+                | ReadOnly
+                | MasterDown
+                | Redirect
+                | NoReplicas
+                | Busy
+                | Denied
+                | TryAgain
+                | MaxClients
         )
     }
 
@@ -161,8 +169,14 @@ mod tests {
             ("-BUSY Redis is busy running a script\r\n", Some(Busy)),
             ("-BUSYKEY Target key name already exists.\r\n", Some(Other)),
             ("-ERR Unknown subcommand or wrong number\r\n", Some(Unknown)),
-            ("-ERR Error running script (f_1): @user_script:1: -READONLY You\r\n", Some(ReadOnlyInScript)),
-            ("-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n", Some(Other)),
+            (
+                "-ERR Error running script (f_1): @user_script:1: -READONLY You\r\n",
+                Some(ReadOnlyInScript),
+            ),
+            (
+                "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n",
+                Some(Other),
+            ),
             ("!3\r\nerr\r\n", Some(Other)),
         ] {
             assert_eq!(ServerError::classify(reply.as_bytes()), error, "{reply}");
@@ -173,13 +187,18 @@ mod tests {
 
     #[test]
     fn a_script_that_fails_as_it_runs_has_been_compiled() {
-        assert!(has_compiled(b"-NOPERM no rights script: 1f, on @user_script:1.\r\n"));
+        assert!(has_compiled(
+            b"-NOPERM no rights script: 1f, on @user_script:1.\r\n"
+        ));
         assert!(!has_compiled(b"-NOPERM no rights to run 'eval'\r\n"));
         assert!(has_compiled(b":1\r\n"));
     }
 
     #[test]
     fn an_error_that_quotes_an_argument_is_logged_by_its_code() {
-        assert_eq!(loggable(b"-ERR unknown command 'AUTH', with args 'secret'\r\n"), "ERR");
+        assert_eq!(
+            loggable(b"-ERR unknown command 'AUTH', with args 'secret'\r\n"),
+            "ERR"
+        );
     }
 }

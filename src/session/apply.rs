@@ -85,8 +85,19 @@ impl Session {
             // Each of their confirmations is applied as it comes.
             (Subscribe(_) | Unsubscribe(_), None) => {}
             (
-                Read | Write | Publish | Script { .. } | ScriptLoad | Admin | Remedy | Pop { .. }
-                | StreamRead { .. } | Quit | Unblock | Tunnel | Http,
+                Read
+                | Write
+                | Publish
+                | Script { .. }
+                | ScriptLoad
+                | Admin
+                | Remedy
+                | Pop { .. }
+                | StreamRead { .. }
+                | Quit
+                | Unblock
+                | Tunnel
+                | Http,
                 None,
             ) => {}
         }
@@ -140,7 +151,9 @@ impl Session {
         self.replies = match request.argument(2) {
             None => return,
             Some(mode) if is_word(mode, "on") => Replies::On,
-            Some(mode) if is_word(mode, "skip") && self.replies != Replies::Off => Replies::SkipNext,
+            Some(mode) if is_word(mode, "skip") && self.replies != Replies::Off => {
+                Replies::SkipNext
+            }
             Some(_) => Replies::Off,
         };
     }
@@ -181,7 +194,10 @@ mod tests {
         let confirmation = b"*3\r\n$9\r\nsubscribe\r\n$4\r\nnews\r\n:1\r\n";
         session.apply_confirmation(Request(&words("SUBSCRIBE")).command().class(), confirmation);
         apply(&mut session, "MULTI", OK);
-        assert_eq!(replayed(&session), ["CLIENT SETNAME second", "SUBSCRIBE news", "MULTI"].map(words));
+        assert_eq!(
+            replayed(&session),
+            ["CLIENT SETNAME second", "SUBSCRIBE news", "MULTI"].map(words)
+        );
 
         apply(&mut session, "RESET", b"+RESET\r\n");
         assert!(replayed(&session).is_empty());
@@ -202,7 +218,11 @@ mod tests {
     #[test]
     fn a_module_pins_the_session_unless_it_never_saw_the_command() {
         let mut session = Session::default();
-        apply(&mut session, "JSON.GET k", b"-ERR unknown command 'JSON.GET'\r\n");
+        apply(
+            &mut session,
+            "JSON.GET k",
+            b"-ERR unknown command 'JSON.GET'\r\n",
+        );
         assert!(!session.is_pinned());
         apply(&mut session, "JSON.GET k", b"-ERR no such path\r\n");
         assert!(session.is_pinned());

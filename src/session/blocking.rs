@@ -61,7 +61,8 @@ impl BlockingTimeout {
             self.anchors = streams.iter().map(|(at, _)| (*at, b"$".to_vec())).collect();
             self.answered = 0;
         }
-        let newest = |(_, key): (_, &[u8])| write::request(&[b"XREVRANGE", key, b"+", b"-", b"COUNT", b"1"]);
+        let newest =
+            |(_, key): (_, &[u8])| write::request(&[b"XREVRANGE", key, b"+", b"-", b"COUNT", b"1"]);
         streams.into_iter().map(newest)
     }
 
@@ -183,7 +184,11 @@ mod tests {
         let (bytes, now) = (words("XREAD BLOCK 0 STREAMS $ b 0-1 $"), Instant::now());
         let request = Request(&bytes);
         let mut timeout = BlockingTimeout::new(request.command().class(), request, now).unwrap();
-        assert!(timeout.anchor(request).eq([words("XREVRANGE b + - COUNT 1")]));
+        assert!(
+            timeout
+                .anchor(request)
+                .eq([words("XREVRANGE b + - COUNT 1")])
+        );
         timeout.handle_anchor(b"*1\r\n*2\r\n$3\r\n7-2\r\n*0\r\n");
         assert_eq!(timeout.anchor(request).count(), 0);
         let again = timeout.reissue(request, now, None);

@@ -69,7 +69,13 @@ mod tests {
         subscriptions.insert(Channels::Plain, b"");
         subscriptions.insert(Channels::Plain, b"");
         subscriptions.remove(Channels::Pattern, b"");
-        assert_eq!((subscriptions.count(Channels::Plain), subscriptions.is_empty()), (1, false));
+        assert_eq!(
+            (
+                subscriptions.count(Channels::Plain),
+                subscriptions.is_empty()
+            ),
+            (1, false)
+        );
         subscriptions.remove(Channels::Plain, b"");
         assert!(subscriptions.is_empty());
     }

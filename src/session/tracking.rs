@@ -79,10 +79,18 @@ mod tests {
     #[test]
     fn earlier_requests_stand_once_and_without_their_redirect() {
         let mut tracking = Tracking::default();
-        for options in ["PREFIX redirect REDIRECT 1", "PREFIX b REDIRECT 2", "PREFIX b REDIRECT 3"] {
+        for options in [
+            "PREFIX redirect REDIRECT 1",
+            "PREFIX b REDIRECT 2",
+            "PREFIX b REDIRECT 3",
+        ] {
             tracking.add(Request(&words(&format!("CLIENT TRACKING ON {options}"))));
         }
-        assert!(tracking.earlier().eq([&*words("CLIENT TRACKING ON PREFIX redirect")]));
+        assert!(
+            tracking
+                .earlier()
+                .eq([&*words("CLIENT TRACKING ON PREFIX redirect")])
+        );
         assert_eq!(tracking.redirect(), Some(3));
     }
 }

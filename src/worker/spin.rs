@@ -83,7 +83,11 @@ mod tests {
         let mut spin = Spin::new(allowed, now);
         let round_trip = |round: &usize| {
             now += think;
-            spin.after(&[Token::Client(KeyData::from_ffi((round % clients) as u64).into()).into()], 30, now);
+            spin.after(
+                &[Token::Client(KeyData::from_ffi((round % clients) as u64).into()).into()],
+                30,
+                now,
+            );
             now += Duration::from_micros(30);
             spin.after(&[Token::Link(Default::default()).into()], 5, now)
         };

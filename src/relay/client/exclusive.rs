@@ -32,7 +32,10 @@ enum Kind {
     Other,
     Blocking(BlockingTimeout),
     /// SUBSCRIBE or UNSUBSCRIBE, which has a confirmation for each name.
-    Subscribe { confirmed: usize, names: usize },
+    Subscribe {
+        confirmed: usize,
+        names: usize,
+    },
     FirstLogin(FirstLogin),
 }
 
@@ -46,12 +49,17 @@ pub(in crate::relay) struct FirstLogin {
 
 impl Exclusive {
     pub fn new(job: &Job, request: Request<'_>, session: &Session, now: Instant) -> Self {
-        let subscribe = |names| Kind::Subscribe { confirmed: 0, names };
+        let subscribe = |names| Kind::Subscribe {
+            confirmed: 0,
+            names,
+        };
         let kind = match (job.class(), request.count() - 1) {
             _ if job.queued => Kind::Other,
             (Class::Unsubscribe(kind), 0) => subscribe(session.subscriptions(kind)),
             (Class::Subscribe(_) | Class::Unsubscribe(_), names) => subscribe(names),
-            (class, _) => BlockingTimeout::new(class, request, now).map_or(Kind::Other, Kind::Blocking),
+            (class, _) => {
+                BlockingTimeout::new(class, request, now).map_or(Kind::Other, Kind::Blocking)
+            }
         };
         Self {
             length: job.length,
@@ -123,7 +131,12 @@ mod tests {
         let mut bench = Bench::new();
         let client = bench.client(&[line]);
         let job = bench.plan(client);
-        Exclusive::new(&job, Request(bench.clients[client].inbox()), &Session::EMPTY, bench.cx.now)
+        Exclusive::new(
+            &job,
+            Request(bench.clients[client].inbox()),
+            &Session::EMPTY,
+            bench.cx.now,
+        )
     }
 
     #[test]

@@ -36,7 +36,9 @@ pub(in crate::relay) enum Patience {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::relay) enum Verdict {
-    Wait { until: Option<Instant> },
+    Wait {
+        until: Option<Instant>,
+    },
     /// Drop the client's requests, since it may have sent copies elsewhere.
     Abandon,
     /// Answer as a blocking command does when nothing came.
@@ -65,12 +67,17 @@ impl Hold {
             Patience::Timeout(timeout) => (Some(since + timeout), Verdict::Expire),
             Patience::Blocking(deadline) if terms.held => (deadline, Verdict::TimeOut),
             // An element may be there, and only the server can tell.
-            Patience::Blocking(deadline) => (deadline.map(|end| end.max(slow_at)), Verdict::TimeOut),
+            Patience::Blocking(deadline) => {
+                (deadline.map(|end| end.max(slow_at)), Verdict::TimeOut)
+            }
         };
         if due.is_some_and(|due| now >= due) {
             return verdict;
         }
-        let until = due.into_iter().chain(terms.half_closed.then_some(slow_at)).min();
+        let until = due
+            .into_iter()
+            .chain(terms.half_closed.then_some(slow_at))
+            .min();
         Verdict::Wait { until }
     }
 
@@ -112,8 +119,13 @@ mod tests {
     fn each_wait_ends_in_its_own_way() {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
-        let wait = |millis| Verdict::Wait { until: Some(at(millis)) };
-        let (plain, pop) = (Patience::Timeout(at(5000) - start), Patience::Blocking(Some(at(100))));
+        let wait = |millis| Verdict::Wait {
+            until: Some(at(millis)),
+        };
+        let (plain, pop) = (
+            Patience::Timeout(at(5000) - start),
+            Patience::Blocking(Some(at(100))),
+        );
         for (held, patience, half_closed, now, verdict) in [
             (true, plain, false, 0, wait(5000)),
             (true, plain, false, 5000, Verdict::Expire),
@@ -121,9 +133,22 @@ mod tests {
             (false, plain, true, 0, wait(1000)),
             (true, pop, false, 100, Verdict::TimeOut),
             (false, pop, false, 100, wait(1000)),
-            (true, Patience::Blocking(None), false, 9000, Verdict::Wait { until: None }),
+            (
+                true,
+                Patience::Blocking(None),
+                false,
+                9000,
+                Verdict::Wait { until: None },
+            ),
         ] {
-            let (mut hold, terms) = (Hold::default(), Terms { held, patience, half_closed });
+            let (mut hold, terms) = (
+                Hold::default(),
+                Terms {
+                    held,
+                    patience,
+                    half_closed,
+                },
+            );
             hold.begin(start);
             assert_eq!(hold.judge(terms, at(now)), verdict, "{terms:?}");
         }

@@ -52,14 +52,21 @@ impl Inbox {
     /// Rewrites the irregular request of this length at the head, and some of those behind it.
     pub fn normalise(&mut self, first: usize, buffers: &mut BufferPool) {
         // An inline request grows up to sixfold, so a large inbox is done an eighth at a time.
-        let part = first.max(READ).max(self.len() / 8).min(self.len());
+        let most = READ.max(self.len() / 8).min(self.len());
+        // A part ends with the poison, so that the mark stays between the same two requests.
+        let part = first.max(if self.is_poisoned() {
+            most.min(self.poisoned)
+        } else {
+            most
+        });
         let mut regular = Buffer::default();
         let out = regular.room(LARGE / 2, buffers);
         normalise(&self.bytes[..part], out);
         out.extend_from_slice(&self.bytes[part..]);
+        let clean = self.len() - self.poisoned.max(part);
         std::mem::replace(&mut self.bytes, regular).discard(buffers);
         if self.is_poisoned() {
-            self.poisoned = self.len();
+            self.poisoned = self.len() - clean;
         }
     }
 

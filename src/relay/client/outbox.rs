@@ -28,6 +28,8 @@ pub(in crate::relay) struct WithheldReply {
     pub preface: u32,
     /// A blocking pop is reissued rather than declared in doubt.
     pub pop: bool,
+    /// The session has changed with it, so the client cannot go on in doubt.
+    pub changes_session: bool,
     pub proof: Proof,
 }
 
@@ -130,14 +132,26 @@ impl Outbox {
 
     /// The socket took this much, and may be full.
     #[inline]
-    pub fn handle_sent(&mut self, length: usize, full: bool, now: Instant, buffers: &mut BufferPool) {
+    pub fn handle_sent(
+        &mut self,
+        length: usize,
+        full: bool,
+        now: Instant,
+        buffers: &mut BufferPool,
+    ) {
         self.bytes.consume(length);
         self.bytes.release(buffers);
         self.sent += length as u64;
         self.flow = match self.flow {
             _ if !full => Flow::Open,
-            Flow::Open => Flow::Jammed { since: now, reading: false },
-            Flow::Jammed { reading, .. } if length > 0 => Flow::Jammed { since: now, reading },
+            Flow::Open => Flow::Jammed {
+                since: now,
+                reading: false,
+            },
+            Flow::Jammed { reading, .. } if length > 0 => Flow::Jammed {
+                since: now,
+                reading,
+            },
             jammed => jammed,
         };
     }
@@ -189,7 +203,11 @@ impl Outbox {
     /// Withholds the reply that is appended next, and all that follow it.
     pub fn withhold(&mut self, reply: WithheldReply) {
         let start = self.end();
-        self.withheld.push(Span { start, end: None, reply });
+        self.withheld.push(Span {
+            start,
+            end: None,
+            reply,
+        });
     }
 
     /// Releases the replies that are safe. Returns when the last of them was answered.
@@ -236,7 +254,8 @@ impl Outbox {
         if let Some(retry) = &mut self.retry {
             retry.start = moved(retry.start, &tail, copied);
         }
-        self.bytes.replace(self.index(base)..self.index(copied), &tail);
+        self.bytes
+            .replace(self.index(base)..self.index(copied), &tail);
         withdrawn
     }
 
@@ -252,7 +271,12 @@ impl Outbox {
     /// The reply that is appended next is a refusal.
     pub fn begin_retry(&mut self) {
         let start = self.end();
-        (self.retry).get_or_insert_with(|| Box::new(PendingRetry { start, ..PendingRetry::default() }));
+        (self.retry).get_or_insert_with(|| {
+            Box::new(PendingRetry {
+                start,
+                ..PendingRetry::default()
+            })
+        });
     }
 
     /// Lets the client see the refusals. Returns whether there were any.
@@ -280,9 +304,16 @@ impl Outbox {
 
     /// Whether the spans are in order, within the bytes, and before any refusal.
     pub fn is_consistent(&self) -> bool {
-        let spans = self.withheld.iter().flat_map(|span| [Some(span.start), span.end]);
+        let spans = self
+            .withheld
+            .iter()
+            .flat_map(|span| [Some(span.start), span.end]);
         let marks = spans.chain([self.retry.as_ref().map(|retry| retry.start)]);
-        ([self.sent].into_iter().chain(marks.flatten()).chain([self.end()])).is_sorted()
+        ([self.sent]
+            .into_iter()
+            .chain(marks.flatten())
+            .chain([self.end()]))
+        .is_sorted()
     }
 
     #[inline]
@@ -305,6 +336,7 @@ mod tests {
             link: LinkKey::default(),
             preface,
             pop: false,
+            changes_session: false,
             proof: Proof::Survival,
         });
         outbox.append(bytes, &mut BufferPool::default());
@@ -325,7 +357,10 @@ mod tests {
 
         let withdrawn = outbox.withdraw(|reply| reply.preface == 0);
         assert_eq!((withdrawn.in_doubt, outbox.is_consistent()), (1, true));
-        assert_eq!(outbox.sendable(), [b"d", errors::IN_DOUBT, b"between"].concat());
+        assert_eq!(
+            outbox.sendable(),
+            [b"d", errors::IN_DOUBT, b"between"].concat()
+        );
         assert!(outbox.release(|_| true).is_some());
         assert!(outbox.sendable().ends_with(b"betweensafe"));
         outbox.take_retry().unwrap();

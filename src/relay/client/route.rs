@@ -39,7 +39,9 @@ impl Route {
     /// The links that may have something for it to read.
     #[inline]
     pub fn links(&self) -> impl Iterator<Item = LinkKey> + use<> {
-        self.own.into_iter().chain(self.busy().filter(|&busy| Some(busy) != self.own))
+        self.own
+            .into_iter()
+            .chain(self.busy().filter(|&busy| Some(busy) != self.own))
     }
 
     /// How many requests are unanswered, and their bytes.
@@ -71,7 +73,9 @@ impl Route {
     }
 
     pub fn is_testing_refusal(&self) -> bool {
-        self.in_flight.as_ref().is_some_and(|in_flight| in_flight.testing_refusal)
+        self.in_flight
+            .as_ref()
+            .is_some_and(|in_flight| in_flight.testing_refusal)
     }
 
     pub fn set_testing_refusal(&mut self, testing: bool) {

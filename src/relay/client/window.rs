@@ -69,7 +69,10 @@ mod tests {
         window.handle_replies(2000, 10_000);
         assert_eq!(window.requests(), 1024);
         window.handle_replies(1, LARGE);
-        assert_eq!((window.requests(), window.may_overflow_links()), (128, false));
+        assert_eq!(
+            (window.requests(), window.may_overflow_links()),
+            (128, false)
+        );
         assert!(!window.handle_break());
         window.handle_replies(1, LARGE);
         assert!(window.may_overflow_links() && !window.is_suspect());

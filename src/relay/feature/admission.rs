@@ -74,7 +74,11 @@ impl Standing {
 impl Admission {
     pub fn enrol(&mut self, local: bool) -> Standing {
         self.tickets += 1;
-        Standing { local, ticket: self.tickets, refusals: 0 }
+        Standing {
+            local,
+            ticket: self.tickets,
+            refusals: 0,
+        }
     }
 
     /// Makes Redis judge a client again.
@@ -83,7 +87,15 @@ impl Admission {
     }
 
     /// Finds out whether a client needs a password, and lets it in if not.
-    pub fn judge(&mut self, client: &mut Client, urgent: bool, policy: &Policy, pool: &mut Pool, upstream: &Upstream, cx: &mut Context) -> Result<Judgement, Stall> {
+    pub fn judge(
+        &mut self,
+        client: &mut Client,
+        urgent: bool,
+        policy: &Policy,
+        pool: &mut Pool,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) -> Result<Judgement, Stall> {
         if client.standing().ticket <= self.judged {
             if !self.passwordless {
                 return Ok(Judgement::OwesPassword);
@@ -100,7 +112,15 @@ impl Admission {
         if link.log().is_empty() {
             self.asked = Some(self.tickets);
             link.mark_used(cx.now);
-            link.send_internal(Service::Admission, if self.locked { profile.hello() } else { ANY_PASSWORD }, cx);
+            link.send_internal(
+                Service::Admission,
+                if self.locked {
+                    profile.hello()
+                } else {
+                    ANY_PASSWORD
+                },
+                cx,
+            );
         }
         Err(match upstream.outage().is_failing() {
             true => Stall::Held(WaitFor::Admission),
@@ -119,7 +139,9 @@ impl Admission {
 
     /// Closes a client that owes a password, and piles up requests instead of giving it.
     pub fn limit_stranger(client: &mut Client, cx: &mut Context) {
-        if client.inbox().len() >= STRANGER_READ_AHEAD && client.standing().refusals >= MOST_REFUSALS {
+        if client.inbox().len() >= STRANGER_READ_AHEAD
+            && client.standing().refusals >= MOST_REFUSALS
+        {
             match client.outbox().is_jammed() {
                 true => client.evict(CloseReason::RequestLimit, cx),
                 false => client.refuse(CloseReason::RequestLimit, UNAUTHENTICATED_FLOOD, cx),
@@ -132,19 +154,37 @@ impl Admission {
     }
 
     /// Opens the link unless there is one. Its handshake also shows that a master is back.
-    pub fn open_link(&mut self, profile: ProfileKey, pool: &mut Pool, upstream: &Upstream, cx: &mut Context) -> Result<LinkKey, Stall> {
+    pub fn open_link(
+        &mut self,
+        profile: ProfileKey,
+        pool: &mut Pool,
+        upstream: &Upstream,
+        cx: &mut Context,
+    ) -> Result<LinkKey, Stall> {
         let link = match self.link {
             Some(link) => link,
-            None => *self.link.insert(pool.dial_for_admission(profile, upstream, cx)?),
+            None => *self
+                .link
+                .insert(pool.dial_for_admission(profile, upstream, cx)?),
         };
-        if pool[link].is_ready() { Ok(link) } else { Err(upstream.stall(WaitFor::Admission)) }
+        if pool[link].is_ready() {
+            Ok(link)
+        } else {
+            Err(upstream.stall(WaitFor::Admission))
+        }
     }
 
     pub fn handle_hello(&mut self, answer: &[u8]) {
         self.locked = ServerError::classify(answer) == Some(ServerError::NoAuth);
     }
 
-    pub fn handle_answer(&mut self, link: LinkKey, answer: &[u8], pool: &mut Pool, cx: &mut Context) {
+    pub fn handle_answer(
+        &mut self,
+        link: LinkKey,
+        answer: &[u8],
+        pool: &mut Pool,
+        cx: &mut Context,
+    ) {
         if error::is_transient(answer) {
             return pool.close(link, Loss::Broken, cx);
         }
@@ -175,19 +215,40 @@ mod tests {
     fn an_answer_admits_only_the_local_clients_that_came_before_the_question() {
         let (mut bench, mut admission) = (Bench::new(), Admission::default());
         let [local, remote, later] = [(); 3].map(|()| bench.client(&[]));
-        let Bench { clients, pool, upstream, cx, policy, .. } = &mut bench;
+        let Bench {
+            clients,
+            pool,
+            upstream,
+            cx,
+            policy,
+            ..
+        } = &mut bench;
         for (key, is_local) in [(local, true), (remote, false)] {
             *clients[key].standing_mut() = admission.enrol(is_local);
         }
         let waits = Err(Stall::Link(WaitFor::Admission));
         for _ in ["dial", "ask"] {
-            assert_eq!(admission.judge(&mut clients[local], false, policy, pool, upstream, cx), waits);
+            assert_eq!(
+                admission.judge(&mut clients[local], false, policy, pool, upstream, cx),
+                waits
+            );
             pool.set_phase(admission.link().unwrap(), Phase::Ready, cx);
         }
         admission.renew(&mut clients[later]);
         admission.handle_answer(admission.link().unwrap(), b"+OK\r\n", pool, cx);
-        let judged = [local, remote, later].map(|key| admission.judge(&mut clients[key], false, policy, pool, upstream, cx));
-        assert_eq!(judged, [Ok(Judgement::Passwordless), Ok(Judgement::Passwordless), waits]);
-        assert_eq!([local, remote].map(|key| clients[key].life()), [Life::Open, Life::Closing(CloseReason::Denied)]);
+        let judged = [local, remote, later]
+            .map(|key| admission.judge(&mut clients[key], false, policy, pool, upstream, cx));
+        assert_eq!(
+            judged,
+            [
+                Ok(Judgement::Passwordless),
+                Ok(Judgement::Passwordless),
+                waits
+            ]
+        );
+        assert_eq!(
+            [local, remote].map(|key| clients[key].life()),
+            [Life::Open, Life::Closing(CloseReason::Denied)]
+        );
     }
 }

@@ -64,6 +64,12 @@ impl ClientIds {
         id
     }
 
+    pub fn is_sought(&self, client: ClientKey) -> bool {
+        self.ids
+            .get(&client)
+            .is_some_and(|&id| self.shared.directory().is_sought(id))
+    }
+
     pub fn client(&self, id: i64) -> Option<ClientKey> {
         self.keys.get(&id).copied()
     }
@@ -72,7 +78,10 @@ impl ClientIds {
     /// may be about to act on the link that it had.
     pub fn locate(&self, client: ClientKey, own: Option<&Link>, cx: &mut Context) -> bool {
         let link = own.map(|link| (link.node().tag, link.server_id()));
-        let sought = self.ids.get(&client).is_some_and(|&id| self.shared.directory().locate(id, link));
+        let sought = self
+            .ids
+            .get(&client)
+            .is_some_and(|&id| self.shared.directory().locate(id, link));
         if sought {
             cx.schedule.emit(Event::Mail);
         }
@@ -98,7 +107,12 @@ impl ClientIds {
     }
 
     /// A request with the ids that the link's node knows.
-    pub fn translate(&mut self, request: Request<'_>, link: &mut Link, cx: &mut Context) -> Result<Vec<u8>, Stall> {
+    pub fn translate(
+        &mut self,
+        request: Request<'_>,
+        link: &mut Link,
+        cx: &mut Context,
+    ) -> Result<Vec<u8>, Stall> {
         let class = request.command().class();
         let by_mail = class == Class::Kill && self.victim(request).is_some();
         let redirect = redirect_of(request).filter(|_| class == Class::Tracking);
@@ -107,15 +121,22 @@ impl ClientIds {
             directory.begin_kill(cx.now);
         }
         let translated = request.rewrite(|at, argument| {
-            let named = integer(argument).filter(|&named| class != Class::Tracking || redirect == Some((at, named)))?;
-            target = if by_mail { Location::Gone } else { directory.seek(named, link.node().tag) };
+            let named = integer(argument)
+                .filter(|&named| class != Class::Tracking || redirect == Some((at, named)))?;
+            target = if by_mail {
+                Location::Gone
+            } else {
+                directory.seek(named, link.node().tag)
+            };
             Some(server_id(target).unwrap_or(NOBODY).to_string().into_bytes())
         });
         if directory.has_mail() {
             cx.schedule.emit(Event::Mail);
         }
         match (redirect, link.owned_mut()) {
-            (Some((_, id)), _) if target == Location::Unlinked => return Err(Stall::Link(WaitFor::Redirect(id))),
+            (Some((_, id)), _) if target == Location::Unlinked => {
+                return Err(Stall::Link(WaitFor::Redirect(id)));
+            }
             (Some(_), Some(owned)) => owned.set_redirect(server_id(target)),
             _ => {}
         }
@@ -123,21 +144,35 @@ impl ClientIds {
     }
 
     /// Rewrites the reply to a command that describes connections.
-    pub fn describe(&mut self, client: &Client, link: &Link, command: Command, answer: &[u8], cx: &mut Context) -> Option<Vec<u8>> {
+    pub fn describe(
+        &mut self,
+        client: &Client,
+        link: &Link,
+        command: Command,
+        answer: &[u8],
+        cx: &mut Context,
+    ) -> Option<Vec<u8>> {
         let own_id = self.id_of(client.key(), Some(link), cx);
         let redirect = client.session().tracking().and_then(Tracking::redirect);
         match command.name() {
             "client|id" => return Some(write::integer(own_id)),
             "client|getredir" => return redirect.map(write::integer),
             "client|trackinginfo" => {
-                return Some(reply::replace(answer, reply::field(answer, "redirect")?, &write::integer(redirect?)));
+                return Some(reply::replace(
+                    answer,
+                    reply::field(answer, "redirect")?,
+                    &write::integer(redirect?),
+                ));
             }
             _ => {}
         }
         let mut text = Vec::with_capacity(answer.len() + answer.len() / 8);
         for field in reply::text(answer)?.split_inclusive(|byte| b" \n".contains(byte)) {
             let keys = [b"id=".as_slice(), b"txt:id=", b"redir="];
-            let value = keys.into_iter().find_map(|key| field.strip_prefix(key)).map(<[u8]>::trim_ascii_end);
+            let value = keys
+                .into_iter()
+                .find_map(|key| field.strip_prefix(key))
+                .map(<[u8]>::trim_ascii_end);
             match value.and_then(|value| Some((value, integer(value)?))) {
                 Some((value, server_id)) => {
                     let id = self.shared.directory().name(link.node().tag, server_id);
@@ -150,7 +185,13 @@ impl ClientIds {
     }
 
     /// Applies a CLIENT KILL that Redis has judged. Returns the reply to give instead.
-    pub fn handle_kill(&mut self, killer: ClientKey, request: Request<'_>, answer: &[u8], cx: &mut Context) -> Option<Vec<u8>> {
+    pub fn handle_kill(
+        &mut self,
+        killer: ClientKey,
+        request: Request<'_>,
+        answer: &[u8],
+        cx: &mut Context,
+    ) -> Option<Vec<u8>> {
         cx.schedule.emit(Event::Mail);
         let Some((victim, skip_me)) = self.victim(request) else {
             let killed_any = !reply::is_error(answer) && reply::integer(answer) != Some(0);
@@ -207,15 +248,21 @@ impl ClientIds {
 
     pub fn followers(&self, target: i64) -> Vec<ClientKey> {
         let from = self.followers.range((target, None)..);
-        from.map_while(|&(id, client)| client.filter(|_| id == target)).collect()
+        from.map_while(|&(id, client)| client.filter(|_| id == target))
+            .collect()
     }
 
     /// Whether a client's invalidations go to a connection that its target no longer has.
-    pub fn is_misdirected(&self, client: &Client, own: &Link) -> bool {
+    pub fn is_misdirected(&self, client: &Client, own: &Link, cx: &mut Context) -> bool {
         let target = client.session().tracking().and_then(Tracking::redirect);
         let found = target.map(|target| self.shared.directory().seek(target, own.node().tag));
+        if found == Some(Location::Unlinked) && self.shared.directory().has_mail() {
+            cx.schedule.emit(Event::Mail);
+        }
         let redirect = own.owned().and_then(|owned| owned.redirect());
-        found.is_some_and(|found| found != Location::Gone && redirect.map(Location::At) != Some(found))
+        found.is_some_and(|found| {
+            found != Location::Gone && redirect.map(Location::At) != Some(found)
+        })
     }
 
     /// The server has forgotten what this client cached, so the client must too.
@@ -247,7 +294,10 @@ impl ClientIds {
     }
 
     fn unfollow(&mut self, client: ClientKey) {
-        for (_, target) in self.targets.extract_if((client, i64::MIN)..=(client, i64::MAX), |_| true) {
+        for (_, target) in self
+            .targets
+            .extract_if((client, i64::MIN)..=(client, i64::MAX), |_| true)
+        {
             self.followers.remove(&(target, Some(client)));
         }
     }
@@ -263,7 +313,10 @@ impl ClientIds {
                 _ => return None,
             }
         }
-        Some((victim.filter(|&victim| self.shared.directory().is_client(victim))?, skip_me))
+        Some((
+            victim.filter(|&victim| self.shared.directory().is_client(victim))?,
+            skip_me,
+        ))
     }
 }
 
@@ -288,15 +341,24 @@ mod tests {
         let Bench { ids, pool, cx, .. } = &mut bench;
         let id = ids.id_of(target, None, cx);
         let request = words(&format!("CLIENT TRACKING ON PREFIX 5 REDIRECT {id}"));
-        assert_eq!(ids.translate(Request(&request), &mut pool[own], cx), Err(Stall::Link(WaitFor::Redirect(id))));
+        assert_eq!(
+            ids.translate(Request(&request), &mut pool[own], cx),
+            Err(Stall::Link(WaitFor::Redirect(id)))
+        );
         ids.follow(tracker, id);
 
         pool[other].set_server_id(42);
         assert!(ids.locate(target, Some(&pool[other]), cx));
-        assert_eq!(ids.take_mail(cx), [(id, RemoteOp::Pin), (id, RemoteOp::Moved)]);
+        assert_eq!(
+            ids.take_mail(cx),
+            [(id, RemoteOp::Pin), (id, RemoteOp::Moved)]
+        );
         assert_eq!(ids.followers(id), [tracker]);
         let translated = ids.translate(Request(&request), &mut pool[own], cx);
-        assert_eq!(translated, Ok(words("CLIENT TRACKING ON PREFIX 5 REDIRECT 42")));
+        assert_eq!(
+            translated,
+            Ok(words("CLIENT TRACKING ON PREFIX 5 REDIRECT 42"))
+        );
         ids.remove(tracker, cx);
         assert_eq!(ids.followers(id), []);
     }

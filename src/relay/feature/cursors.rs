@@ -29,7 +29,11 @@ pub(in crate::relay) struct Cursors {
 
 impl Cursors {
     pub fn new(shared: Arc<Shared>, always: bool, generation: u64) -> Self {
-        Self { shared, always, generation }
+        Self {
+            shared,
+            always,
+            generation,
+        }
     }
 
     pub fn set_generation(&mut self, generation: u64) {
@@ -40,7 +44,8 @@ impl Cursors {
     pub fn tags(&self, request: Request<'_>) -> bool {
         self.always
             || self.shared.first_scan().load(Relaxed) < self.generation
-            || cursor_of(request).is_some_and(|(_, cursor)| (1..=TAGS).contains(&(cursor >> TAG_SHIFT)))
+            || cursor_of(request)
+                .is_some_and(|(_, cursor)| (1..=TAGS).contains(&(cursor >> TAG_SHIFT)))
     }
 
     /// A scan is being sent to the present master.
@@ -52,16 +57,26 @@ impl Cursors {
 
     pub fn untag(&self, request: Request<'_>, node: Node) -> Option<Vec<u8>> {
         let (at, cursor) = cursor_of(request).filter(|_| self.tags(request))?;
-        let cursor = if cursor >> TAG_SHIFT == tag(node) { cursor % (1 << TAG_SHIFT) } else { 0 };
+        let cursor = if cursor >> TAG_SHIFT == tag(node) {
+            cursor % (1 << TAG_SHIFT)
+        } else {
+            0
+        };
         Some(request.rewrite(|index, _| (index == at).then(|| cursor.to_string().into_bytes())))
     }
 
     /// The reply, or the start of it, with its cursor tagged.
     pub fn tag(&self, request: Request<'_>, answer: &[u8], node: Node) -> Option<Vec<u8>> {
-        let element = reply::elements(answer).next().filter(|_| cursor_of(request).is_some() && self.tags(request))?;
+        let element = reply::elements(answer)
+            .next()
+            .filter(|_| cursor_of(request).is_some() && self.tags(request))?;
         let cursor = number(reply::text(element)?).filter(|&cursor| cursor != 0)?;
         let tagged = (cursor | tag(node) << TAG_SHIFT).to_string();
-        Some(reply::replace(answer, element, &write::string(b'$', tagged.as_bytes())))
+        Some(reply::replace(
+            answer,
+            element,
+            &write::string(b'$', tagged.as_bytes()),
+        ))
     }
 }
 
@@ -90,12 +105,21 @@ mod tests {
     #[test]
     fn after_a_failover_a_cursor_continues_on_its_node_and_restarts_on_another() {
         let (mut cursors, start) = (Bench::new().cursors, words("SCAN 0"));
-        let [here, there] = [1, 2].map(|fingerprint| Node { fingerprint, tag: 0, is_master: true });
+        let [here, there] = [1, 2].map(|fingerprint| Node {
+            fingerprint,
+            tag: 0,
+            is_master: true,
+        });
         cursors.note_scan();
         assert!(!cursors.tags(Request(&start)));
         cursors.set_generation(2);
-        let tagged = cursors.tag(Request(&start), b"*2\r\n$2\r\n17\r\n*9\r\n$1", here).unwrap();
-        let cursor = reply::elements(&tagged).next().and_then(reply::text).unwrap();
+        let tagged = cursors
+            .tag(Request(&start), b"*2\r\n$2\r\n17\r\n*9\r\n$1", here)
+            .unwrap();
+        let cursor = reply::elements(&tagged)
+            .next()
+            .and_then(reply::text)
+            .unwrap();
         let next = write::request(&[b"SCAN", cursor]);
         assert_eq!(cursors.untag(Request(&next), here), Some(words("SCAN 17")));
         assert_eq!(cursors.untag(Request(&next), there), Some(start));

@@ -81,14 +81,24 @@ impl Directory {
     pub(super) fn enrol(&mut self, worker: usize) -> i64 {
         self.next = (self.next + 1) % FOREIGN;
         let id = self.mark << MARK_SHIFT | self.next;
-        self.listings.insert(id, Listing { worker, link: None, sought: false });
+        self.listings.insert(
+            id,
+            Listing {
+                worker,
+                link: None,
+                sought: false,
+            },
+        );
         id
     }
 
     /// Returns whether there is mail about it.
     pub(super) fn remove(&mut self, id: i64) -> bool {
         self.locate(id, None);
-        let sought = self.listings.remove(&id).is_some_and(|listing| listing.sought);
+        let sought = self
+            .listings
+            .remove(&id)
+            .is_some_and(|listing| listing.sought);
         if sought {
             self.announce_move(id);
         }
@@ -97,7 +107,11 @@ impl Directory {
 
     /// Records where a client is. Returns whether that is news to others who have sought it.
     pub(super) fn locate(&mut self, id: i64, link: Option<(u8, i64)>) -> bool {
-        let Some(listing) = self.listings.get_mut(&id).filter(|listing| listing.link != link) else {
+        let Some(listing) = self
+            .listings
+            .get_mut(&id)
+            .filter(|listing| listing.link != link)
+        else {
             return false;
         };
         if let Some(former) = std::mem::replace(&mut listing.link, link) {
@@ -111,6 +125,10 @@ impl Directory {
         sought
     }
 
+    pub(super) fn is_sought(&self, id: i64) -> bool {
+        self.listings.get(&id).is_some_and(|listing| listing.sought)
+    }
+
     pub(super) fn gave(&self, id: i64) -> bool {
         id >> MARK_SHIFT == self.mark
     }
@@ -122,7 +140,9 @@ impl Directory {
     /// Returns whether there is such a client.
     pub(super) fn post(&mut self, id: i64, op: RemoteOp) -> bool {
         let listing = self.listings.get(&id);
-        listing.inspect(|listing| self.mail[listing.worker].push((id, op))).is_some()
+        listing
+            .inspect(|listing| self.mail[listing.worker].push((id, op)))
+            .is_some()
     }
 
     pub(super) fn has_mail(&self) -> bool {
@@ -147,10 +167,14 @@ impl Directory {
         let Some(listing) = self.listings.get_mut(&id) else {
             return Location::Gone;
         };
-        if !std::mem::replace(&mut listing.sought, true) {
+        // On a read-only listener, pinning also brings it to the node where pinned clients meet.
+        let elsewhere = listing.link.is_some_and(|(at, _)| at != node);
+        if !std::mem::replace(&mut listing.sought, true) || elsewhere {
             self.mail[listing.worker].push((id, RemoteOp::Pin));
         }
         match listing.link {
+            // Redis has not told the link its id, as before a login.
+            Some((at, 0)) if at == node => Location::Gone,
             Some((at, server_id)) if at == node => Location::At(server_id),
             _ => Location::Unlinked,
         }
@@ -167,7 +191,10 @@ impl Directory {
 
     /// A CLIENT KILL that picks its victims by a filter is being sent.
     pub(super) fn begin_kill(&mut self, now: Instant) {
-        let pending = self.kills.take().filter(|(_, sent)| now < *sent.end() + KILL_TIMEOUT);
+        let pending = self
+            .kills
+            .take()
+            .filter(|(_, sent)| now < *sent.end() + KILL_TIMEOUT);
         let (count, first) = pending.map_or((0, now), |(count, sent)| (count, *sent.start()));
         self.kills = Some((count + 1, first..=now));
     }
@@ -185,8 +212,14 @@ impl Directory {
 
     /// Whether a CLIENT KILL closed a private link that broke at this time. `None` until that is known.
     pub(super) fn was_killed(&self, broke_at: Instant, now: Instant) -> Option<bool> {
-        let killed = self.killed.as_ref().is_some_and(|span| span.contains(&broke_at));
-        let pending = self.kills.as_ref().is_some_and(|(_, sent)| *sent.start() <= broke_at && now < *sent.end() + KILL_TIMEOUT);
+        let killed = self
+            .killed
+            .as_ref()
+            .is_some_and(|span| span.contains(&broke_at));
+        let pending = self
+            .kills
+            .as_ref()
+            .is_some_and(|(_, sent)| *sent.start() <= broke_at && now < *sent.end() + KILL_TIMEOUT);
         (killed || !pending || now >= broke_at + KILL_TIMEOUT).then_some(killed)
     }
 
@@ -210,10 +243,16 @@ mod tests {
         assert_eq!(directory.seek(stranger, 1), Location::At(41));
         assert_eq!(directory.seek(stranger, 2), Location::Gone);
         assert_eq!(directory.seek(client, 2), Location::Unlinked);
-        assert_eq!([0, 1].map(|worker| directory.take_mail(worker)), [vec![], vec![(client, RemoteOp::Pin)]]);
+        assert_eq!(
+            [0, 1].map(|worker| directory.take_mail(worker)),
+            [vec![], vec![(client, RemoteOp::Pin)]]
+        );
         directory.remove(client);
         assert_eq!(directory.seek(client, 1), Location::Gone);
-        assert!(directory.name(1, 40) != client && directory.take_mail(0).contains(&(client, RemoteOp::Moved)));
+        assert!(
+            directory.name(1, 40) != client
+                && directory.take_mail(0).contains(&(client, RemoteOp::Moved))
+        );
     }
 
     #[test]
@@ -225,7 +264,10 @@ mod tests {
             assert_eq!(directory.was_killed(now, now + KILL_TIMEOUT), Some(false));
             directory.end_kill(killed, now);
             assert_eq!(directory.was_killed(now, now), Some(killed));
-            assert_eq!(directory.was_killed(now + 2 * KILL_GRACE, now + 2 * KILL_GRACE), Some(false));
+            assert_eq!(
+                directory.was_killed(now + 2 * KILL_GRACE, now + 2 * KILL_GRACE),
+                Some(false)
+            );
         }
     }
 }

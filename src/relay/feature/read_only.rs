@@ -31,19 +31,28 @@ pub(in crate::relay) fn refuses(class: Class, profile: &Profile) -> bool {
 /// Moves a client to the replica that is its due.
 pub(in crate::relay) fn place(client: &mut Client, pool: &mut Pool, upstream: &Upstream) {
     // Clients that may refer to each other by id must be on one node.
-    let key = if client.session().is_pinned() { 0 } else { client.standing().ticket() };
+    let key = if client.session().is_pinned() {
+        0
+    } else {
+        client.standing().ticket()
+    };
     let profile = profile_on(key, client, pool, upstream);
     pool.move_client(client, profile);
 }
 
 /// A cursor is good on one node only, and a pool may continue it on any connection.
-pub(in crate::relay) fn scan_profile(client: &Client, pool: &mut Pool, upstream: &Upstream) -> ProfileKey {
+pub(in crate::relay) fn scan_profile(
+    client: &Client,
+    pool: &mut Pool,
+    upstream: &Upstream,
+) -> ProfileKey {
     profile_on(0, client, pool, upstream)
 }
 
 fn profile_on(key: u64, client: &Client, pool: &mut Pool, upstream: &Upstream) -> ProfileKey {
     let replica = upstream.replicas().choose(key);
-    pool.profiles_mut().with(client.profile(), |profile| profile.replica = replica)
+    pool.profiles_mut()
+        .with(client.profile(), |profile| profile.replica = replica)
 }
 
 #[cfg(test)]
@@ -56,10 +65,19 @@ mod tests {
 
     #[test]
     fn the_master_gets_only_what_cannot_write() {
-        let master = Profile { login: Login::Anonymous, ..Profile::default() };
-        let replica = Profile { replica: Some(Arc::new("a:1".parse().unwrap())), ..master.clone() };
+        let master = Profile {
+            login: Login::Anonymous,
+            ..Profile::default()
+        };
+        let replica = Profile {
+            replica: Some(Arc::new("a:1".parse().unwrap())),
+            ..master.clone()
+        };
         let refused = |class| [&master, &replica].map(|profile| refuses(class, profile));
-        assert_eq!([Class::Read, Class::Write, Class::Unknown].map(refused), [[false; 2], [true; 2], [true, false]]);
+        assert_eq!(
+            [Class::Read, Class::Write, Class::Unknown].map(refused),
+            [[false; 2], [true; 2], [true, false]]
+        );
         let script = words("EVAL body 0");
         let class = Request(&script).command().class();
         assert!(must_rewrite(class, &master) && !must_rewrite(class, &replica));

@@ -70,13 +70,21 @@ impl ScriptLibrary {
         if !shelves.keys.insert(script.key) {
             return 0;
         }
-        shelves.publishes |= script.body.windows(7).any(|word| word.eq_ignore_ascii_case(b"publish"));
+        shelves.publishes |= script
+            .body
+            .windows(7)
+            .any(|word| word.eq_ignore_ascii_case(b"publish"));
         // The sender may have logged in before a change of password.
-        shelves.users.entry(script.user.clone()).or_insert_with(|| (login.clone(), 0)).1 += 1;
+        shelves
+            .users
+            .entry(script.user.clone())
+            .or_insert_with(|| (login.clone(), 0))
+            .1 += 1;
         shelves.bytes += script.body.len();
         shelves.scripts[usize::from(loaded)].push_back(Arc::new(script));
         let mut dropped = 0;
-        while (shelves.bytes > limit || shelves.keys.len() > MOST_SCRIPTS) && shelves.drop_oldest() {
+        while (shelves.bytes > limit || shelves.keys.len() > MOST_SCRIPTS) && shelves.drop_oldest()
+        {
             dropped += 1;
         }
         self.forgotten.fetch_add(dropped, Relaxed);
@@ -85,7 +93,10 @@ impl ScriptLibrary {
 
     /// A client has run a script by its digest.
     pub(super) fn note_use(&self, digest: u64) {
-        self.shelves().digests.entry(digest).and_modify(|used| *used = true);
+        self.shelves()
+            .digests
+            .entry(digest)
+            .and_modify(|used| *used = true);
     }
 
     pub fn flush(&self) {
@@ -114,14 +125,20 @@ impl ScriptLibrary {
     }
 
     pub(super) fn login_of(&self, script: &Script) -> Option<Login> {
-        self.shelves().users.get(&script.user).map(|(login, _)| login.clone())
+        self.shelves()
+            .users
+            .get(&script.user)
+            .map(|(login, _)| login.clone())
     }
 
     /// All scripts, in one list for each user.
     pub(super) fn by_user(&self) -> VecDeque<Vec<Arc<Script>>> {
         let (shelves, mut users) = (self.shelves(), BTreeMap::<_, Vec<_>>::new());
         for script in shelves.scripts.iter().flatten() {
-            users.entry(&script.user).or_default().push(Arc::clone(script));
+            users
+                .entry(&script.user)
+                .or_default()
+                .push(Arc::clone(script));
         }
         users.into_values().collect()
     }
@@ -135,7 +152,9 @@ impl Shelves {
     /// Returns whether there was one.
     fn drop_oldest(&mut self) -> bool {
         let [unused, used] = &mut self.scripts;
-        while let Some(script) = unused.pop_front_if(|script| self.digests.get(&script.digest) == Some(&true)) {
+        while let Some(script) =
+            unused.pop_front_if(|script| self.digests.get(&script.digest) == Some(&true))
+        {
             used.push_back(script);
         }
         let Some(oldest) = unused.pop_front().or_else(|| used.pop_front()) else {
@@ -164,11 +183,24 @@ mod tests {
     #[test]
     fn scripts_that_nobody_runs_by_digest_make_room_first() {
         let library = ScriptLibrary::default();
-        let insert = |body: &[u8], loaded| library.insert(Script::new(b"default", body), &Login::Anonymous, loaded, 3);
-        assert_eq!([insert(b"a", true), insert(b"b", false), insert(b"c", false), insert(b"c", false)], [0; 4]);
+        let insert = |body: &[u8], loaded| {
+            library.insert(Script::new(b"default", body), &Login::Anonymous, loaded, 3)
+        };
+        assert_eq!(
+            [
+                insert(b"a", true),
+                insert(b"b", false),
+                insert(b"c", false),
+                insert(b"c", false)
+            ],
+            [0; 4]
+        );
         library.note_use(Script::new(b"", b"b").digest());
         assert_eq!(insert(b"d", false), 1);
-        let bodies: Vec<_> = library.by_user()[0].iter().map(|script| script.body[0]).collect();
+        let bodies: Vec<_> = library.by_user()[0]
+            .iter()
+            .map(|script| script.body[0])
+            .collect();
         assert_eq!(bodies, b"dab");
     }
 }

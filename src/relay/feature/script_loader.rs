@@ -34,7 +34,14 @@ pub(in crate::relay) struct ScriptLoader {
 
 impl ScriptLoader {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, stale: false, due: VecDeque::new(), flushes: 0, loaded: HashSet::default(), unanswered: 0 }
+        Self {
+            shared,
+            stale: false,
+            due: VecDeque::new(),
+            flushes: 0,
+            loaded: HashSet::default(),
+            unanswered: 0,
+        }
     }
 
     pub fn mark_stale(&mut self, cx: &mut Context) {
@@ -50,7 +57,11 @@ impl ScriptLoader {
             self.due = self.shared.scripts().by_user();
             self.loaded.clear();
         }
-        if self.is_loading() { Err(upstream.stall(WaitFor::Scripts)) } else { Ok(()) }
+        if self.is_loading() {
+            Err(upstream.stall(WaitFor::Scripts))
+        } else {
+            Ok(())
+        }
     }
 
     #[inline]
@@ -67,22 +78,37 @@ impl ScriptLoader {
         while waiting.len() < USERS_AT_ONCE
             && let Some(mut scripts) = self.due.pop_front()
         {
-            while scripts.pop_if(|script| self.loaded.contains(&script.digest())).is_some() {}
-            let Some(login) = scripts.last().and_then(|script| self.shared.scripts().login_of(script)) else {
+            while scripts
+                .pop_if(|script| self.loaded.contains(&script.digest()))
+                .is_some()
+            {}
+            let Some(login) = scripts
+                .last()
+                .and_then(|script| self.shared.scripts().login_of(script))
+            else {
                 continue;
             };
-            let profile = pool.profiles_mut().intern(Profile { login, ..Profile::default() });
+            let profile = pool.profiles_mut().intern(Profile {
+                login,
+                ..Profile::default()
+            });
             let Ok(link) = pool.shared_link(profile, Lane::General, upstream, cx) else {
                 waiting.push(scripts);
                 continue;
             };
-            for script in scripts.iter().filter(|script| !self.loaded.contains(&script.digest())) {
+            for script in scripts
+                .iter()
+                .filter(|script| !self.loaded.contains(&script.digest()))
+            {
                 let request = write::request(&[b"SCRIPT".as_slice(), b"LOAD", script.body()]);
                 pool[link].send_internal(Service::ScriptLoad, &request, cx);
                 self.unanswered += 1;
             }
         }
-        waiting.into_iter().rev().for_each(|scripts| self.due.push_front(scripts));
+        waiting
+            .into_iter()
+            .rev()
+            .for_each(|scripts| self.due.push_front(scripts));
         self.wake_if_done(cx);
     }
 
@@ -101,7 +127,9 @@ impl ScriptLoader {
     /// The master refuses these credentials, so their scripts cannot be loaded.
     pub fn give_up(&mut self, login: &Login, cx: &mut Context) {
         let library = self.shared.scripts();
-        let refused = |scripts: &Vec<Arc<Script>>| scripts.last().and_then(|it| library.login_of(it)).as_ref() == Some(login);
+        let refused = |scripts: &Vec<Arc<Script>>| {
+            scripts.last().and_then(|it| library.login_of(it)).as_ref() == Some(login)
+        };
         if let Some(at) = self.due.iter().take(USERS_AT_ONCE).position(refused) {
             self.due.remove(at);
             self.wake_if_done(cx);
@@ -129,11 +157,26 @@ mod tests {
 
     #[test]
     fn a_crowd_of_users_with_one_script_needs_a_few_links_and_one_load() {
-        let Bench { shared, mut pool, upstream, mut cx, .. } = Bench::new();
+        let Bench {
+            shared,
+            mut pool,
+            upstream,
+            mut cx,
+            ..
+        } = Bench::new();
         for user in 0..1000 {
             let auth = write::words(&format!("AUTH user{user} secret"));
-            let login = Profile::default().after(Class::Auth, Request(&auth)).unwrap().profile.login;
-            shared.scripts().insert(Script::new(login.user(), b"return 1"), &login, true, usize::MAX);
+            let login = Profile::default()
+                .after(Class::Auth, Request(&auth))
+                .unwrap()
+                .profile
+                .login;
+            shared.scripts().insert(
+                Script::new(login.user(), b"return 1"),
+                &login,
+                true,
+                usize::MAX,
+            );
         }
         let mut loader = ScriptLoader::new(shared);
         loader.mark_stale(&mut cx);
@@ -141,8 +184,14 @@ mod tests {
         loader.advance(&mut pool, &upstream, &mut cx);
         pool.set_phase(pool.open_where(|_| true)[0], Phase::Ready, &mut cx);
         loader.advance(&mut pool, &upstream, &mut cx);
-        loader.handle_reply(b"$40\r\ne0e1f9fabfc9d4800c877a703b823ac0578ff8db\r\n", &mut cx);
+        loader.handle_reply(
+            b"$40\r\ne0e1f9fabfc9d4800c877a703b823ac0578ff8db\r\n",
+            &mut cx,
+        );
         loader.advance(&mut pool, &upstream, &mut cx);
-        assert_eq!((loader.await_loaded(&upstream), pool.links().count()), (Ok(()), USERS_AT_ONCE + 1));
+        assert_eq!(
+            (loader.await_loaded(&upstream), pool.links().count()),
+            (Ok(()), USERS_AT_ONCE + 1)
+        );
     }
 }

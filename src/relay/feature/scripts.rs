@@ -34,21 +34,35 @@ enum Mention<'a> {
 
 impl Scripts {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, seen: HashSet::default(), forgotten: 0 }
+        Self {
+            shared,
+            seen: HashSet::default(),
+            forgotten: 0,
+        }
     }
 
     /// Whether the reply to these requests may tell something new. `queued` holds the commands of
     /// the transaction that is open before them.
     pub fn is_news(&mut self, queued: &[u8], requests: &[u8], login: &Login) -> bool {
         self.refresh();
-        let mut mentions = Request::each(queued).chain(Request::each(requests)).filter_map(Mention::of);
+        let mut mentions = Request::each(queued)
+            .chain(Request::each(requests))
+            .filter_map(Mention::of);
         // A flush that is on its way may undo what is known.
-        mentions.any(|it| matches!(it, Mention::Load(_)) || !self.seen.contains(&it.key(login.user())))
+        mentions
+            .any(|it| matches!(it, Mention::Load(_)) || !self.seen.contains(&it.key(login.user())))
     }
 
     /// Remembers the scripts that the replies, which may be cut short, show Redis to have. Returns
     /// how many others were dropped for them.
-    pub fn learn(&mut self, queued: &[u8], requests: &[u8], replies: &[u8], login: &Login, limit: usize) -> u64 {
+    pub fn learn(
+        &mut self,
+        queued: &[u8],
+        requests: &[u8],
+        replies: &[u8],
+        login: &Login,
+        limit: usize,
+    ) -> u64 {
         self.refresh();
         let (library, mut dropped) = (self.shared.scripts(), 0);
         for mention in accepted(queued, requests, replies) {
@@ -74,7 +88,9 @@ impl Scripts {
     /// Drops what it knows if that may no longer be true.
     fn refresh(&mut self) {
         let forgotten = self.shared.scripts().forgotten();
-        if std::mem::replace(&mut self.forgotten, forgotten) != forgotten || self.seen.len() > 4 * MOST_SCRIPTS {
+        if std::mem::replace(&mut self.forgotten, forgotten) != forgotten
+            || self.seen.len() > 4 * MOST_SCRIPTS
+        {
             self.seen.clear();
         }
     }
@@ -144,10 +160,14 @@ mod tests {
     #[test]
     fn a_body_is_news_until_a_reply_shows_that_redis_has_compiled_it() {
         let (mut scripts, login) = (Scripts::new(Bench::new().shared), &Login::Anonymous);
-        let transaction = ["MULTI", "EVAL good 0", "EVAL bad 0", "EXEC"].map(words).concat();
+        let transaction = ["MULTI", "EVAL good 0", "EVAL bad 0", "EXEC"]
+            .map(words)
+            .concat();
         let replies = b"+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n:1\r\n-ERR Error compiling script\r\n";
         scripts.learn(&[], &transaction, replies, login, 100);
-        let news = |scripts: &mut Scripts| ["EVAL good 0", "EVAL bad 0"].map(|line| scripts.is_news(&[], &words(line), login));
+        let news = |scripts: &mut Scripts| {
+            ["EVAL good 0", "EVAL bad 0"].map(|line| scripts.is_news(&[], &words(line), login))
+        };
         assert_eq!(news(&mut scripts), [false, true]);
         scripts.shared.scripts().flush();
         assert_eq!(news(&mut scripts), [true, true]);

@@ -38,14 +38,18 @@ impl Relay {
         let busy = outage.take_busy().inspect(|_| self.cx.schedule.wake_all());
         while let Some(key) = self.cx.schedule.next_woken() {
             if let Some(client) = self.clients.get(key) {
-                let busy = busy.as_ref().filter(|(_, profiles)| profiles.contains(&client.profile()));
+                let busy = busy
+                    .as_ref()
+                    .filter(|(_, profiles)| profiles.contains(&client.profile()));
                 self.dispatch(key, busy.map(|(error, _)| &error[..]));
                 self.settle();
             }
         }
-        self.handover.report_if_resumed(&mut self.upstream, &mut self.cx);
+        self.handover
+            .report_if_resumed(&mut self.upstream, &mut self.cx);
         if self.loader.is_loading() && self.upstream.master_allows(Needs::default()) {
-            self.loader.advance(&mut self.pool, &self.upstream, &mut self.cx);
+            self.loader
+                .advance(&mut self.pool, &self.upstream, &mut self.cx);
         }
         self.settle();
     }
@@ -54,7 +58,11 @@ impl Relay {
         let former = self.upstream.set_topology(topology);
         self.sweeps.note_activity();
         self.cursors.set_generation(self.upstream.generation());
-        if let Some(master) = former.master.as_ref().filter(|it| it.generation != self.upstream.generation()) {
+        if let Some(master) = former
+            .master
+            .as_ref()
+            .filter(|it| it.generation != self.upstream.generation())
+        {
             self.switch(master);
         }
         self.follow_guard();
@@ -67,7 +75,8 @@ impl Relay {
                 self.pace(key);
             }
         }
-        self.safety.release_leased(&mut self.clients, &self.upstream, &mut self.cx);
+        self.safety
+            .release_leased(&mut self.clients, &self.upstream, &mut self.cx);
         if self.policy.read_only {
             self.follow_replicas();
         }
@@ -78,25 +87,35 @@ impl Relay {
     /// Discovery's answer to [`crate::topology::Signal::LeaseWanted`]: it had found no promotion by
     /// this time. Set the topology that came with it first.
     pub fn handle_lease(&mut self, at: Instant) {
-        self.safety.handle_lease(at, &mut self.clients, &self.upstream, &mut self.cx);
+        self.safety
+            .handle_lease(at, &mut self.clients, &self.upstream, &mut self.cx);
         self.settle();
     }
 
     /// Carries out what clients of any worker have asked for this worker's.
     pub fn handle_mail(&mut self) {
         for (id, op) in self.ids.take_mail(&mut self.cx) {
-            let client = self.ids.client(id).inspect(|&key| self.cx.schedule.wake(key));
+            let client = self
+                .ids
+                .client(id)
+                .inspect(|&key| self.cx.schedule.wake(key));
             match (op, client) {
                 (RemoteOp::Moved, _) => {
                     self.cx.schedule.wake_waiting(WaitFor::Redirect(id));
-                    self.ids.followers(id).into_iter().for_each(|key| self.follow_redirect(key));
+                    self.ids
+                        .followers(id)
+                        .into_iter()
+                        .for_each(|key| self.follow_redirect(key));
                 }
                 (RemoteOp::Pin, Some(key)) => self.pin(key),
                 (RemoteOp::Flush, Some(key)) => {
                     let client = &mut self.clients[key];
-                    self.ids.flush_cache(client, self.pool.profile_of(client).resp3, &mut self.cx);
+                    self.ids
+                        .flush_cache(client, self.pool.profile_of(client).resp3, &mut self.cx);
                 }
-                (RemoteOp::Kill, Some(key)) => self.clients[key].close(CloseReason::Killed, &mut self.cx),
+                (RemoteOp::Kill, Some(key)) => {
+                    self.clients[key].close(CloseReason::Killed, &mut self.cx)
+                }
                 (_, None) => {}
             }
             self.settle();
@@ -106,7 +125,11 @@ impl Relay {
     /// Arms or disarms the guard as the topology says.
     pub(in crate::relay) fn follow_guard(&mut self) {
         let was_armed = self.safety.guard().is_armed();
-        let terms = self.upstream.topology().guard.filter(|_| !self.policy.read_only);
+        let terms = self
+            .upstream
+            .topology()
+            .guard
+            .filter(|_| !self.policy.read_only);
         self.safety.guard_mut().set_terms(terms, self.cx.now);
         if was_armed && terms.is_none() {
             for probe in self.pool.open_where(|link| link.usage() == Use::GuardProbe) {
@@ -115,11 +138,22 @@ impl Relay {
             self.follow_stuck_links();
         } else if !was_armed && terms.is_some() {
             for key in self.safety.withholding() {
-                let Some(client) = self.clients.get(key) else { continue };
-                let link = client.outbox().withheld().next().and_then(|reply| self.pool.open(reply.link));
+                let Some(client) = self.clients.get(key) else {
+                    continue;
+                };
+                let link = client
+                    .outbox()
+                    .withheld()
+                    .next()
+                    .and_then(|reply| self.pool.open(reply.link));
                 // On another client's link, the WAIT could land inside a transaction.
-                if let Some(link) = link.filter(|link| link.owner().is_none_or(|owner| owner == key)).map(|link| link.key()) {
-                    self.safety.guard().await_replicas(client, &mut self.pool[link], &mut self.cx);
+                if let Some(link) = link
+                    .filter(|link| link.owner().is_none_or(|owner| owner == key))
+                    .map(|link| link.key())
+                {
+                    self.safety
+                        .guard()
+                        .await_replicas(client, &mut self.pool[link], &mut self.cx);
                     self.pace(link);
                 }
             }
@@ -178,36 +212,59 @@ impl Relay {
 
     fn switch(&mut self, former: &Master) {
         self.handover.report(&mut self.upstream, &mut self.cx);
-        let successor = self.upstream.topology().master.as_ref().filter(|it| it.generation == former.generation + 1);
+        let successor = self
+            .upstream
+            .topology()
+            .master
+            .as_ref()
+            .filter(|it| it.generation == former.generation + 1);
         let survived_until = successor.and_then(|master| master.survived_until);
         for key in self.safety.withholding() {
             if let Some(client) = self.clients.get_mut(key) {
-                self.safety.release(client, |reply| Some(reply.answered_at) <= survived_until, &mut self.cx);
+                self.safety.release(
+                    client,
+                    |reply| Some(reply.answered_at) <= survived_until,
+                    &mut self.cx,
+                );
                 self.fail_withheld(key, |_| true);
             }
         }
         self.run_teardown();
         let acknowledged_at = self.safety.take_last_acknowledged();
         for key in self.pool.open_where(|link| link.node().is_master) {
-            let Some(reader) = self.pool[key].framer().stream().and_then(|stream| stream.to) else {
+            let Some(reader) = self.pool[key]
+                .framer()
+                .stream()
+                .and_then(|stream| stream.to)
+            else {
                 self.pool.close(key, Loss::Switched, &mut self.cx);
                 continue;
             };
             // Cutting a reply short would cost its client the connection.
-            self.pool.set_phase(key, Phase::Finishing(self.cx.now + STRAGGLERS), &mut self.cx);
+            self.pool.set_phase(
+                key,
+                Phase::Finishing(self.cx.now + STRAGGLERS),
+                &mut self.cx,
+            );
             self.recall(key, Loss::Switched, |entry| entry.client() != Some(reader));
         }
         self.run_teardown();
         for client in self.clients.values_mut() {
-            client.writes_mut().handle_switch(acknowledged_at <= survived_until);
+            client
+                .writes_mut()
+                .handle_switch(acknowledged_at <= survived_until);
             client.hold().retry_now();
         }
         self.upstream.outage_mut().stop_failing();
         self.upstream.outage_mut().note_reached(&mut self.cx);
-        let subscribers = self.clients.values().filter(|client| client.session().is_subscribed());
+        let subscribers = self
+            .clients
+            .values()
+            .filter(|client| client.session().is_subscribed());
         self.handover = Handover::begin(subscribers.map(Client::key).collect(), self.cx.now);
         if !self.policy.read_only {
-            self.handover.open_account(&self.upstream, acknowledged_at, self.cx.now);
+            self.handover
+                .open_account(&self.upstream, acknowledged_at, self.cx.now);
         }
         self.reply_limit.handle_switch();
         self.loader.mark_stale(&mut self.cx);
@@ -218,33 +275,58 @@ impl Relay {
     /// Moves clients off the nodes that they should leave, and onto replicas that have come.
     fn follow_replicas(&mut self) {
         let replicas = self.upstream.replicas();
-        let should_leave = |replica: &Option<Arc<_>>| replica.as_ref().is_some_and(|it| !replicas.is_usable(it));
+        let should_leave =
+            |replica: &Option<Arc<_>>| replica.as_ref().is_some_and(|it| !replicas.is_usable(it));
         for client in self.clients.values_mut() {
-            if client.route().own().is_none() || should_leave(&self.pool.profile_of(client).replica) {
+            if client.route().own().is_none() || should_leave(&self.pool.profile_of(client).replica)
+            {
                 read_only::place(client, &mut self.pool, &self.upstream);
             }
         }
-        for key in self.pool.open_where(|link| should_leave(&self.pool.link_profile(link.key()).replica)) {
+        for key in self
+            .pool
+            .open_where(|link| should_leave(&self.pool.link_profile(link.key()).replica))
+        {
             self.pool.close(key, Loss::Dropped, &mut self.cx);
         }
         self.cx.schedule.wake_all();
     }
 
     fn fail_withheld(&mut self, key: ClientKey, lost: impl Fn(&WithheldReply) -> bool) {
-        safety::fail_withheld(key, lost, self.policy.in_doubt, &mut self.clients, &mut self.pool, &mut self.cx);
+        safety::fail_withheld(
+            key,
+            lost,
+            self.policy.in_doubt,
+            &mut self.clients,
+            &mut self.pool,
+            &mut self.cx,
+        );
     }
 
     fn sweep(&mut self) {
         let slow = self.sweeps.begin(self.cx.now);
         let before = self.cx.stats.gauges;
-        self.cx.stats.gauges = Gauges { clients: before.clients, ..Gauges::default() };
+        self.cx.stats.gauges = Gauges {
+            clients: before.clients,
+            ..Gauges::default()
+        };
         let mut unsettled = false;
         for _ in 0..self.cx.schedule.watched().len() {
-            if let Some(key) = self.cx.schedule.watched().pop().filter(|&key| self.clients.contains_key(key)) {
+            if let Some(key) = self
+                .cx
+                .schedule
+                .watched()
+                .pop()
+                .filter(|&key| self.clients.contains_key(key))
+            {
                 unsettled |= self.sweep_client(key);
             }
         }
-        let conditions = Conditions { slow, gate_open: self.upstream.is_open(), short_of_descriptors: self.pool.is_short_of_descriptors() };
+        let conditions = Conditions {
+            recheck_wait: slow && self.safety.guard().is_armed(),
+            gate_open: self.upstream.is_open(),
+            short_of_descriptors: self.pool.is_short_of_descriptors(),
+        };
         for key in self.pool.open_where(|_| true) {
             unsettled |= self.sweep_link(key, conditions);
         }
@@ -261,19 +343,29 @@ impl Relay {
         if slow {
             self.trim();
         }
-        let held = |key| self.clients.get(key).map_or(0, |client| client.charge().requests);
+        let held = |key| {
+            self.clients
+                .get(key)
+                .map_or(0, |client| client.charge().requests)
+        };
         self.budget.sweep(held, &mut self.cx);
         self.settle();
         unsettled |= self.upstream.outage().is_unreachable() || self.upstream.is_guard_stuck();
         unsettled |= self.budget.is_throttling() || self.loader.is_loading();
         let stats = &self.cx.stats;
-        self.sweeps.end(unsettled, stats.gauges != before || stats.cost != Cost::default());
+        self.sweeps.end(
+            unsettled,
+            stats.gauges != before || stats.cost != Cost::default(),
+        );
     }
 
     /// Returns whether the client needs another look soon.
     fn sweep_client(&mut self, key: ClientKey) -> bool {
         let (client, cx) = (&mut self.clients[key], &mut self.cx);
-        let stuck = client.outbox().jammed_since().is_some_and(|since| cx.has_passed(since, STUCK));
+        let stuck = client
+            .outbox()
+            .jammed_since()
+            .is_some_and(|since| cx.has_passed(since, STUCK));
         if stuck && client.outbox().sendable().len() >= self.policy.limits.client_backlog {
             client.evict(CloseReason::BacklogLimit, cx);
         }
@@ -285,7 +377,12 @@ impl Relay {
         let (client, gauges) = (&self.clients[key], &mut self.cx.stats.gauges);
         // What is on a shared link is within the client's window, and an exclusive request counts once.
         let on_own = client.route().own().is_some() && client.exclusive().is_none();
-        let held = client.inbox().len() + if on_own { client.route().in_flight().1 } else { 0 };
+        let held = client.inbox().len()
+            + if on_own {
+                client.route().in_flight().1
+            } else {
+                0
+            };
         gauges.held_bytes += held;
         gauges.held_clients += usize::from(client.stall().is_held());
         gauges.backlog_bytes += client.outbox().len();
@@ -303,22 +400,35 @@ impl Relay {
         self.fail_withheld(key, |reply| !reply.pop && overdue(reply));
         let client = &self.clients[key];
         // A pop whose link is gone is confirmed on another.
-        if client.outbox().withheld_pop().is_some_and(|pop| self.pool.open(pop.link).is_none())
+        if client
+            .outbox()
+            .withheld_pop()
+            .is_some_and(|pop| self.pool.open(pop.link).is_none())
             && self.safety.guard().is_armed()
             && self.upstream.master_allows(Needs::default())
             && let Ok(link) = self.own_link(key, client.profile(), false)
             && !self.pool[link].log().has_barrier()
         {
             self.clients[key].outbox_mut().move_pop(link);
-            self.safety.guard().await_replicas(&self.clients[key], &mut self.pool[link], &mut self.cx);
+            self.safety.guard().await_replicas(
+                &self.clients[key],
+                &mut self.pool[link],
+                &mut self.cx,
+            );
         }
         // With no new master to ask again, withholding the element would lose it for certain.
-        self.safety.release(&mut self.clients[key], |reply| reply.pop && overdue(reply), &mut self.cx);
+        self.safety.release(
+            &mut self.clients[key],
+            |reply| reply.pop && overdue(reply),
+            &mut self.cx,
+        );
     }
 
     /// Returns whether the link needs another look soon.
     fn sweep_link(&mut self, key: LinkKey, conditions: Conditions) -> bool {
-        let Some(link) = self.pool.open(key) else { return false };
+        let Some(link) = self.pool.open(key) else {
+            return false;
+        };
         let (gauges, profile) = (&mut self.cx.stats.gauges, link.profile());
         match link.usage() {
             Use::Owned(_) | Use::Spare | Use::Lent => gauges.private_links += 1,
@@ -327,7 +437,7 @@ impl Relay {
         let upkeep = link_health::judge(link, &self.pool, &self.clients, conditions, &self.cx);
         let cx = &mut self.cx;
         match upkeep {
-            Upkeep::Nothing if conditions.slow && cx.has_passed(link.used_at(), STRAGGLERS) => self.pool[key].trim(),
+            Upkeep::Nothing if cx.has_passed(link.used_at(), STRAGGLERS) => self.pool[key].trim(),
             Upkeep::Nothing | Upkeep::Watch => {}
             Upkeep::Close(loss) => self.pool.close(key, loss, cx),
             Upkeep::Probe => self.probe(key),
@@ -350,7 +460,9 @@ impl Relay {
     }
 
     fn seek_bypass(&mut self, profile: ProfileKey, lane: Lane) {
-        if let Ok(other) = self.pool.shared_link(profile, lane, &self.upstream, &mut self.cx)
+        if let Ok(other) = self
+            .pool
+            .shared_link(profile, lane, &self.upstream, &mut self.cx)
             && !self.pool[other].is_stalled(self.cx.now)
         {
             self.probe(other);
@@ -367,14 +479,19 @@ impl Relay {
         if !self.upstream.master_allows(Needs::default()) {
             return;
         }
-        let idle = self.admission.link().filter(|&key| self.pool[key].is_ready() && self.pool[key].log().is_empty());
+        let idle = self
+            .admission
+            .link()
+            .filter(|&key| self.pool[key].is_ready() && self.pool[key].log().is_empty());
         match idle {
             Some(key) if self.upstream.outage().is_failing() => self.probe(key),
             // An open link says nothing about whether a new one can be opened.
             Some(_) => {}
             None => {
                 let profile = self.pool.profiles().initial();
-                let _ = self.admission.open_link(profile, &mut self.pool, &self.upstream, &mut self.cx);
+                let _ =
+                    self.admission
+                        .open_link(profile, &mut self.pool, &self.upstream, &mut self.cx);
             }
         }
     }
@@ -385,7 +502,14 @@ impl Relay {
         self.planner = Planner::default();
         self.reply_limit.age(self.cx.now);
         let waiters = self.cx.schedule.waiters();
-        let unsought: Vec<_> = self.pool.profiles().keys().filter(|&key| !waiters.any_for(WaitFor::Login(key))).collect();
-        unsought.into_iter().for_each(|key| self.pool.profiles_mut().forget_if_unused(key));
+        let unsought: Vec<_> = self
+            .pool
+            .profiles()
+            .keys()
+            .filter(|&key| !waiters.any_for(WaitFor::Login(key)))
+            .collect();
+        unsought
+            .into_iter()
+            .for_each(|key| self.pool.profiles_mut().forget_if_unused(key));
     }
 }

@@ -24,16 +24,26 @@ impl Relay {
         let client = &self.clients[key];
         let choice = routing::choose(client, job, &self.pool, self.reply_limit.get(), self.cx.now)?;
         let profile = match job.class() {
-            _ if matches!(choice, Choice::Follow(_)) || client.session().needs_link() => client.profile(),
+            _ if matches!(choice, Choice::Follow(_)) || client.session().needs_link() => {
+                client.profile()
+            }
             // A busy server refuses SELECT, and a remedy needs no database.
-            _ if job.is_urgent() => self.pool.profiles_mut().with(client.profile(), |profile| profile.database = 0),
-            Class::Scan { .. } if self.policy.read_only => read_only::scan_profile(client, &mut self.pool, &self.upstream),
+            _ if job.is_urgent() => self
+                .pool
+                .profiles_mut()
+                .with(client.profile(), |profile| profile.database = 0),
+            Class::Scan { .. } if self.policy.read_only => {
+                read_only::scan_profile(client, &mut self.pool, &self.upstream)
+            }
             _ => client.profile(),
         };
         let link = match choice {
             Choice::Follow(link) => return Ok(link),
             Choice::Own => return self.own_link(key, profile, job.is_urgent()),
-            Choice::Shared(lane) => self.pool.shared_link(profile, lane, &self.upstream, &mut self.cx)?,
+            Choice::Shared(lane) => {
+                self.pool
+                    .shared_link(profile, lane, &self.upstream, &mut self.cx)?
+            }
         };
         if !self.reply_limit.is_settled() {
             let (link, profile) = self.pool.with_profile(link);
@@ -44,18 +54,34 @@ impl Relay {
 
     /// For the AUTH, HELLO or SELECT at the head of a client's inbox.
     pub(super) fn link_for_login(&mut self, key: ClientKey) -> Result<LinkKey, Stall> {
-        match login::find_venue(&mut self.clients[key], &mut self.pool, &self.upstream, &mut self.cx)? {
+        match login::find_venue(
+            &mut self.clients[key],
+            &mut self.pool,
+            &self.upstream,
+            &mut self.cx,
+        )? {
             Venue::Link(link) => Ok(link),
             Venue::Own { profile, alone } => {
                 let own = self.own_link(key, profile, false)?;
-                if alone && !self.pool[own].log().is_empty() { Err(Stall::Reply) } else { Ok(own) }
+                if alone && !self.pool[own].log().is_empty() {
+                    Err(Stall::Reply)
+                } else {
+                    Ok(own)
+                }
             }
         }
     }
 
     /// The client's own link, with its session on it.
-    pub(super) fn own_link(&mut self, key: ClientKey, profile: ProfileKey, urgent: bool) -> Result<LinkKey, Stall> {
-        let unfit = |own: &LinkKey| self.pool[*own].profile() != profile || self.pool[*own].is_half_closed();
+    pub(super) fn own_link(
+        &mut self,
+        key: ClientKey,
+        profile: ProfileKey,
+        urgent: bool,
+    ) -> Result<LinkKey, Stall> {
+        let unfit = |own: &LinkKey| {
+            self.pool[*own].profile() != profile || self.pool[*own].is_half_closed()
+        };
         if let Some(own) = self.clients[key].route().own().filter(unfit) {
             self.release_link(key);
             if self.clients[key].route().own().is_some() {
@@ -70,7 +96,13 @@ impl Relay {
             None => {
                 // Without a link for logins, no new client could come in.
                 let urgent = urgent || self.pool.profiles().get(profile).owes_login();
-                let own = self.pool.assign(&mut self.clients[key], profile, urgent, &self.upstream, &mut self.cx)?;
+                let own = self.pool.assign(
+                    &mut self.clients[key],
+                    profile,
+                    urgent,
+                    &self.upstream,
+                    &mut self.cx,
+                )?;
                 if self.pool[own].is_ready() {
                     self.finish_handshake(own);
                 }
@@ -91,18 +123,29 @@ impl Relay {
         let (profile, own) = (client.profile(), client.route().own());
         let due = match stall {
             Stall::Input => own.is_none_or(|own| self.pool[own].profile() != profile),
-            Stall::Held(_) | Stall::Link(WaitFor::Scripts) => client.route().links().next().is_none(),
+            Stall::Held(_) | Stall::Link(WaitFor::Scripts) => {
+                client.route().links().next().is_none()
+            }
             Stall::Reply | Stall::Link(_) => false,
         };
-        if !due || client.life() != Life::Open || !client.session().is_present() {
+        if !due || !client.session().is_present() {
             return;
         }
-        let link = match self.upstream.allows(self.pool.profile_of(client), Needs::default()) {
+        if client.life() != Life::Open {
+            // It is leaving, so publishers need not wait for it.
+            return self.handover.note_restored(key, &mut self.cx);
+        }
+        let link = match self
+            .upstream
+            .allows(self.pool.profile_of(client), Needs::default())
+        {
             true => self.own_link(key, profile, false),
             false => Err(Stall::Held(WaitFor::Master)),
         };
         match link {
-            Err(Stall::Held(WaitFor::Descriptor)) => self.clients[key].close(CloseReason::ClientLimit, &mut self.cx),
+            Err(Stall::Held(WaitFor::Descriptor)) => {
+                self.clients[key].close(CloseReason::ClientLimit, &mut self.cx)
+            }
             Err(stall @ Stall::Held(_)) => self.cx.schedule.wait(key, stall),
             _ => {}
         }
@@ -111,7 +154,10 @@ impl Relay {
     /// Gives up the client's own link, if it has no more need of it.
     pub(super) fn release_link(&mut self, key: ClientKey) {
         let client = &mut self.clients[key];
-        let open = client.route().own().is_some_and(|own| !self.pool[own].is_closed());
+        let open = client
+            .route()
+            .own()
+            .is_some_and(|own| !self.pool[own].is_closed());
         if open && client.is_settled() && !client.session().needs_link() {
             let sought = self.ids.locate(key, None, &mut self.cx);
             self.pool.release(client, !sought, &mut self.cx);
@@ -150,7 +196,9 @@ impl Relay {
         match handshake::judge_hello(answer, link, profile) {
             Hello::Fit(id) => link.set_server_id(id),
             Hello::WrongRole => return self.reject_node(key),
-            Hello::AskRole => return link.send_internal(Service::Role, &write::request(&["ROLE"]), &mut self.cx),
+            Hello::AskRole => {
+                return link.send_internal(Service::Role, &write::request(&["ROLE"]), &mut self.cx);
+            }
             Hello::Refused => return self.on_setup(key, answer),
             Hello::Nothing => return,
         }
@@ -164,7 +212,9 @@ impl Relay {
                 let profile = self.pool[key].profile();
                 let profile = self.pool.profiles_mut().admitted(profile);
                 self.pool.move_link(key, profile, &mut self.cx);
-                self.safety.guard().check_wait(&mut self.pool[key], &mut self.cx);
+                self.safety
+                    .guard()
+                    .check_wait(&mut self.pool[key], &mut self.cx);
             }
             Use::Spare if passwordless => self.pool.close(key, Loss::Dropped, &mut self.cx),
             Use::Shared(_) => self.evacuate(self.pool[key].profile()),
@@ -179,7 +229,11 @@ impl Relay {
             return;
         };
         let (profile, usage) = (self.pool[key].profile(), self.pool[key].usage());
-        let loss = if error.is_transient() || usage == Use::Admission { Loss::Broken } else { Loss::Dropped };
+        let loss = if error.is_transient() || usage == Use::Admission {
+            Loss::Broken
+        } else {
+            Loss::Dropped
+        };
         self.pool.close(key, loss, &mut self.cx);
         if error == ServerError::Busy {
             // Clients that wait for a link are told so, as Redis would tell them.
@@ -187,11 +241,17 @@ impl Relay {
             return self.evacuate(profile);
         }
         let owner = self.pool[key].owner().map(|owner| &mut self.clients[owner]);
-        let login = owner.as_ref().and_then(|it| it.exclusive().filter(|head| head.stage() == Stage::Unsent)?.first_login());
+        let login = owner.as_ref().and_then(|it| {
+            it.exclusive()
+                .filter(|head| head.stage() == Stage::Unsent)?
+                .first_login()
+        });
         // The link was opened with the credentials that its owner is about to send.
         let trying = login.is_some_and(|login| login.wanted == profile) && !error.is_transient();
         if !trying {
-            self.cx.schedule.emit(Event::HandshakeRefused(error::loggable(answer)));
+            self.cx
+                .schedule
+                .emit(Event::HandshakeRefused(error::loggable(answer)));
         }
         match (owner, login) {
             _ if error.is_transient() => {}
@@ -200,13 +260,25 @@ impl Relay {
                 self.answer_head(owner, |_| answer);
             }
             (Some(owner), Some(login)) if !login.refused => {
-                let refused = FirstLogin { refused: true, ..login };
-                owner.exclusive_mut().into_iter().for_each(|head| head.set_first_login(refused));
+                let refused = FirstLogin {
+                    refused: true,
+                    ..login
+                };
+                owner
+                    .exclusive_mut()
+                    .into_iter()
+                    .for_each(|head| head.set_first_login(refused));
             }
             (Some(owner), _) => owner.close(CloseReason::ReplayRefused, &mut self.cx),
             (None, _) if matches!(usage, Use::Shared(_)) => {
-                self.loader.give_up(&self.pool.link_profile(key).login, &mut self.cx);
-                let waiters: Vec<_> = self.cx.schedule.waiters().waiting_for(WaitFor::SharedLink(profile)).collect();
+                self.loader
+                    .give_up(&self.pool.link_profile(key).login, &mut self.cx);
+                let waiters: Vec<_> = self
+                    .cx
+                    .schedule
+                    .waiters()
+                    .waiting_for(WaitFor::SharedLink(profile))
+                    .collect();
                 for waiter in waiters {
                     self.clients[waiter].close(CloseReason::ReplayRefused, &mut self.cx);
                 }
@@ -219,13 +291,22 @@ impl Relay {
     pub(super) fn finish_handshake(&mut self, key: LinkKey) {
         let cx = &mut self.cx;
         let (link, profile) = self.pool.with_profile(key);
-        let (usage, profile_key, shaking) = (link.usage(), link.profile(), *link.phase() == Phase::Handshake);
+        let (usage, profile_key, shaking) = (
+            link.usage(),
+            link.profile(),
+            *link.phase() == Phase::Handshake,
+        );
         if shaking && link.node().is_master {
             self.upstream.outage_mut().note_reached(cx);
             self.handover.recover(&mut self.upstream, cx);
         }
         if let Some(client) = link.owner().map(|owner| &self.clients[owner]) {
-            if client.session().tracking().and_then(Tracking::redirect).is_some() {
+            if client
+                .session()
+                .tracking()
+                .and_then(Tracking::redirect)
+                .is_some()
+            {
                 // Two clients may redirect to each other.
                 self.ids.locate(client.key(), Some(link), cx);
             }
@@ -254,10 +335,16 @@ impl Relay {
 
     /// The client that this one's invalidations go to has another link, or none.
     pub(super) fn follow_redirect(&mut self, key: ClientKey) {
-        let Some(own) = self.clients[key].route().own().and_then(|own| self.pool.open(own)) else {
+        let Some(own) = self.clients[key]
+            .route()
+            .own()
+            .and_then(|own| self.pool.open(own))
+        else {
             return;
         };
-        let replaying = own.owned().is_some_and(|owned| owned.replay() != Replay::Done);
+        let replaying = own
+            .owned()
+            .is_some_and(|owned| owned.replay() != Replay::Done);
         if !replaying {
             self.leave_if_misdirected(key, own.key());
         } else if *own.phase() == Phase::Handshake && own.log().is_empty() {
@@ -272,7 +359,9 @@ impl Relay {
         }
         fate::unsend(&mut self.pool[key], &mut self.clients, &mut self.cx);
         self.pool.retire(key, &mut self.cx);
-        self.cx.schedule.wake_waiting(WaitFor::SharedLink(self.pool[key].profile()));
+        self.cx
+            .schedule
+            .wake_waiting(WaitFor::SharedLink(self.pool[key].profile()));
     }
 
     /// A link's node would not serve: tries another replica, or the master again after a while.
@@ -293,7 +382,10 @@ impl Relay {
 
     fn leave_if_misdirected(&mut self, key: ClientKey, own: LinkKey) {
         let client = &self.clients[key];
-        if self.ids.is_misdirected(client, &self.pool[own]) {
+        if self
+            .ids
+            .is_misdirected(client, &self.pool[own], &mut self.cx)
+        {
             match client.blocking() {
                 Some(_) => self.pool.close(own, Loss::Dropped, &mut self.cx),
                 None => self.pool.retire(own, &mut self.cx),

@@ -6,7 +6,9 @@ use crate::relay::backpressure::{self, Pace, Room};
 use crate::relay::client::Stage;
 use crate::relay::feature::wait;
 use crate::relay::key::{ClientKey, LinkKey};
-use crate::relay::pool::{self, Aux, Flags, Frame, Lane, Loss, Mode, Origin, Phase, Sent, Service, Stream, Use};
+use crate::relay::pool::{
+    self, Aux, Flags, Frame, Lane, Loss, Mode, Origin, Phase, Sent, Service, Stream, Use,
+};
 use crate::relay::safety::fate;
 use crate::relay::safety::refusal::{self, Expectation, Refusal};
 use crate::relay::schedule::WaitFor;
@@ -50,16 +52,25 @@ impl Relay {
     /// Decides whether a link is read on.
     #[inline]
     pub(super) fn pace(&mut self, key: LinkKey) {
-        let reader = self.pool[key].reader().map(|reader| &mut self.clients[reader]);
+        let reader = self.pool[key]
+            .reader()
+            .map(|reader| &mut self.clients[reader]);
         let mut pace = Pace::Read;
         if let Some(client) = reader.filter(|client| client.outbox().is_jammed()) {
             let limit = self.policy.limits.client_backlog;
-            let room = Room { limit, short: self.budget.is_short_for_replies(), holding: !self.upstream.is_open() };
+            let room = Room {
+                limit,
+                short: self.budget.is_short_for_replies(),
+                holding: !self.upstream.is_open(),
+            };
             pace = backpressure::pace_link(&self.pool[key], client, room);
             if pace == Pace::Adopt {
-                self.cx.schedule.wake_waiting(WaitFor::Login(self.pool[key].profile()));
+                self.cx
+                    .schedule
+                    .wake_waiting(WaitFor::Login(self.pool[key].profile()));
                 self.pool.adopt(key, client, &mut self.cx);
-                self.ids.locate(client.key(), Some(&self.pool[key]), &mut self.cx);
+                self.ids
+                    .locate(client.key(), Some(&self.pool[key]), &mut self.cx);
                 pace = backpressure::pace_link(&self.pool[key], client, room);
             }
         }
@@ -71,17 +82,29 @@ impl Relay {
     pub(super) fn send_owed_flush(&mut self, key: ClientKey) {
         if self.ids.take_unflushed(key) {
             let client = &mut self.clients[key];
-            self.ids.flush_cache(client, self.pool.profile_of(client).resp3, &mut self.cx);
+            self.ids
+                .flush_cache(client, self.pool.profile_of(client).resp3, &mut self.cx);
         }
     }
 
     /// Remembers the scripts in a request that the answer shows Redis to have.
-    pub(super) fn learn_scripts(&mut self, sent: Sent, request: Option<&[u8]>, link: LinkKey, answer: &[u8]) {
+    pub(super) fn learn_scripts(
+        &mut self,
+        sent: Sent,
+        request: Option<&[u8]>,
+        link: LinkKey,
+        answer: &[u8],
+    ) {
         if sent.flags.contains(Flags::NEW_SCRIPT) {
             let client = &self.clients[sent.client];
             let request = request.unwrap_or_else(|| self.pool[link].log().head_request());
-            let (login, limit) = (&self.pool.link_profile(link).login, self.policy.limits.scripts);
-            self.cx.stats.scripts_evicted += self.scripts.learn(client.session().queued(), request, answer, login, limit);
+            let (login, limit) = (
+                &self.pool.link_profile(link).login,
+                self.policy.limits.scripts,
+            );
+            self.cx.stats.scripts_evicted +=
+                self.scripts
+                    .learn(client.session().queued(), request, answer, login, limit);
         }
     }
 
@@ -96,11 +119,16 @@ impl Relay {
             client.pass_reply(input, input.len(), cx);
             return true;
         }
-        let special = client.is_closed() || client.outbox().retry().is_some() || client.session().is_listening();
+        let special = client.is_closed()
+            || client.outbox().retry().is_some()
+            || client.session().is_listening();
         if special || link.framer().stream().is_some() || !link.is_ready() {
             return false;
         }
-        let withholding = self.safety.missing_proof(link, &self.upstream, cx).is_some();
+        let withholding = self
+            .safety
+            .missing_proof(link, &self.upstream, cx)
+            .is_some();
         let run = link.pass_run(client, input, withholding, cx);
         if run.count == 0 {
             return false;
@@ -147,26 +175,44 @@ impl Relay {
         let link = &self.pool[key];
         // A small frame waits until it is whole, so that a lost link leaves none half sent. So does
         // a large one on a link that Redis may well close.
-        let least = if link.usage() == Use::Shared(Lane::Reads) { self.policy.limits.client_backlog } else { LARGE };
+        let least = if link.usage() == Use::Shared(Lane::Reads) {
+            self.policy.limits.client_backlog
+        } else {
+            LARGE
+        };
         let (start, mut rewritten) = (&input[..link.framer().scanned()], None);
         if start.len() < least.max(LARGE) {
             return;
         }
         let stream = match link.log().head().map(|head| head.origin) {
-            _ if self.is_push(key, start) => Stream { to: self.open_push(key), is_push: true },
+            _ if self.is_push(key, start) => Stream {
+                to: self.open_push(key),
+                is_push: true,
+            },
             Some(Origin::Client(sent)) if !self.clients[sent.client].is_closed() => {
                 let client = &self.clients[sent.client];
                 if reply::is_error(start) || !may_stream(sent, client.session()) {
                     return;
                 }
                 if sent.mode == Mode::Exclusive {
-                    rewritten = self.cursors.tag(client.exclusive_request(), start, link.node());
+                    rewritten = self
+                        .cursors
+                        .tag(client.exclusive_request(), start, link.node());
                 }
                 self.learn_scripts(sent, None, key, start);
-                Stream { to: self.open_reply(key, sent, STREAMED), is_push: false }
+                Stream {
+                    to: self.open_reply(key, sent, STREAMED),
+                    is_push: false,
+                }
             }
-            Some(Origin::Client(_) | Origin::Discard { .. }) => Stream { to: None, is_push: false },
-            Some(Origin::For(client, _)) if self.clients[client].is_closed() => Stream { to: None, is_push: false },
+            Some(Origin::Client(_) | Origin::Discard { .. }) => Stream {
+                to: None,
+                is_push: false,
+            },
+            Some(Origin::For(client, _)) if self.clients[client].is_closed() => Stream {
+                to: None,
+                is_push: false,
+            },
             Some(Origin::For(..) | Origin::Proxy(_)) => return,
             None => return self.pool.close(key, Loss::Broken, &mut self.cx),
         };
@@ -204,8 +250,15 @@ impl Relay {
 
     fn is_push(&self, key: LinkKey, frame: &[u8]) -> bool {
         let link = &self.pool[key];
-        let session = link.owner().map_or(Session::blank(), |owner| self.clients[owner].session());
-        pool::is_push(frame, session, self.pool.link_profile(key).resp3, link.log().is_empty())
+        let session = link
+            .owner()
+            .map_or(Session::blank(), |owner| self.clients[owner].session());
+        pool::is_push(
+            frame,
+            session,
+            self.pool.link_profile(key).resp3,
+            link.log().is_empty(),
+        )
     }
 
     /// Returns who is to get a push. Replies before it can no longer be withdrawn.
@@ -222,7 +275,9 @@ impl Relay {
         if let Some(sent) = entry.request().filter(|_| !streamed) {
             self.learn_scripts(sent, None, key, answer);
         }
-        let client = entry.client().filter(|&client| !self.clients[client].is_closed());
+        let client = entry
+            .client()
+            .filter(|&client| !self.clients[client].is_closed());
         match (entry.origin, client) {
             (Origin::Client(sent), Some(client)) => {
                 match (self.refusal(sent, answer), sent.mode) {
@@ -238,7 +293,9 @@ impl Relay {
             (origin, _) => {
                 self.pool[key].complete_head(&mut self.clients, &mut self.cx);
                 match (origin, client) {
-                    (Origin::For(_, aux), Some(client)) => self.on_aux_reply(key, client, aux, answer),
+                    (Origin::For(_, aux), Some(client)) => {
+                        self.on_aux_reply(key, client, aux, answer)
+                    }
                     (Origin::Proxy(service), _) => self.on_service_reply(key, service, answer),
                     _ => {}
                 }
@@ -250,9 +307,17 @@ impl Relay {
     fn on_aux_reply(&mut self, key: LinkKey, client: ClientKey, aux: Aux, answer: &[u8]) {
         let client = &mut self.clients[client];
         match aux {
-            Aux::Anchor => client.exclusive_mut().and_then(|head| head.blocking_mut()).into_iter().for_each(|it| it.handle_anchor(answer)),
-            Aux::Fence => client.writes_mut().handle_fence(key, !reply::is_error(answer)),
-            Aux::RefusalTest if handshake::fits_role(answer, &self.pool[key]) == Some(false) => self.reject_node(key),
+            Aux::Anchor => client
+                .exclusive_mut()
+                .and_then(|head| head.blocking_mut())
+                .into_iter()
+                .for_each(|it| it.handle_anchor(answer)),
+            Aux::Fence => client
+                .writes_mut()
+                .handle_fence(key, !reply::is_error(answer)),
+            Aux::RefusalTest if handshake::fits_role(answer, &self.pool[key]) == Some(false) => {
+                self.reject_node(key)
+            }
             Aux::RefusalTest if ServerError::classify(answer) == Some(ServerError::Loading) => {}
             Aux::RefusalTest => client.cancel_retry(&mut self.cx),
         }
@@ -265,9 +330,13 @@ impl Relay {
             Service::Requeue if error::is_transient(answer) => self.on_setup(key, answer),
             Service::Hello => self.on_hello(key, answer),
             // A refusal leaves the role to discovery.
-            Service::Role if handshake::fits_role(answer, &self.pool[key]) == Some(false) => self.reject_node(key),
+            Service::Role if handshake::fits_role(answer, &self.pool[key]) == Some(false) => {
+                self.reject_node(key)
+            }
             Service::Requeue | Service::Role => {}
-            Service::Admission => self.admission.handle_answer(key, answer, &mut self.pool, cx),
+            Service::Admission => self
+                .admission
+                .handle_answer(key, answer, &mut self.pool, cx),
             Service::ScriptLoad if error::is_transient(answer) => {
                 self.loader.handle_loss(1, cx);
                 self.upstream.outage_mut().back_off(cx);
@@ -275,14 +344,30 @@ impl Relay {
             }
             Service::ScriptLoad => self.loader.handle_reply(answer, cx),
             Service::Confirm => self.on_confirmation(key, answer),
-            Service::MayWait => self.safety.guard_mut().handle_may_wait(&mut self.pool[key], answer, cx),
-            Service::ReplyLimit => self.reply_limit.handle_reply(answer, self.pool.link_profile(key), cx),
+            Service::MayWait => {
+                self.safety
+                    .guard_mut()
+                    .handle_may_wait(&mut self.pool[key], answer, cx)
+            }
+            Service::ReplyLimit => {
+                self.reply_limit
+                    .handle_reply(answer, self.pool.link_profile(key), cx)
+            }
         }
     }
 
     fn refusal(&self, sent: Sent, answer: &[u8]) -> Option<Refusal> {
-        let new_master = self.handover.is_younger_than(self.upstream.topology().hold_timeout, self.cx.now);
-        refusal::classify(sent, answer, Expectation { read_only: self.policy.read_only, new_master })
+        let new_master = self
+            .handover
+            .is_younger_than(self.upstream.topology().hold_timeout, self.cx.now);
+        refusal::classify(
+            sent,
+            answer,
+            Expectation {
+                read_only: self.policy.read_only,
+                new_master,
+            },
+        )
     }
 
     /// Takes back a request that the node refused without running it, to send it again.
@@ -298,7 +383,11 @@ impl Relay {
         let (link, profile) = self.pool.with_profile(key);
         // One question behind the client's requests answers for them all.
         if forgeable && !client.route().is_testing_refusal() {
-            let test = if refusal == Refusal::Replica { profile.hello() } else { b"*1\r\n$4\r\nPING\r\n" };
+            let test = if refusal == Refusal::Replica {
+                profile.hello()
+            } else {
+                b"*1\r\n$4\r\nPING\r\n"
+            };
             link.send_for(client, Aux::RefusalTest, test, cx);
             client.route_mut().set_testing_refusal(true);
         }
@@ -318,13 +407,20 @@ impl Relay {
         if !streamed {
             self.deliver(key, sent, answer);
         }
-        let (client, link, cx) = (&mut self.clients[sent.client], &mut self.pool[key], &mut self.cx);
+        let (client, link, cx) = (
+            &mut self.clients[sent.client],
+            &mut self.pool[key],
+            &mut self.cx,
+        );
         if client.outbox().retry().is_none() {
             let (request, accepted) = (link.log().head_request(), !reply::is_error(answer));
             cx.stats.count_reply(sent.command, sent.preface, answer);
             client.handle_replies(1, if streamed { LARGE } else { answer.len() });
             if sent.mode == Mode::Queued {
-                client.change_session(|it| it.transaction_mut().map(|open| open.queue(sent.command.class(), request, accepted)));
+                client.change_session(|it| {
+                    it.transaction_mut()
+                        .map(|open| open.queue(sent.command.class(), request, accepted))
+                });
             } else if sent.mode == Mode::SetInfo && accepted {
                 client.change_session(|session| session.set_library(Request(request)));
                 link.note_library();
@@ -339,7 +435,8 @@ impl Relay {
         if matches!(answer, [b'*' | b'>', ..])
             && let Some(last) = client.exclusive_mut().and_then(|head| head.confirm())
         {
-            client.change_session(|session| session.apply_confirmation(sent.command.class(), answer));
+            client
+                .change_session(|session| session.apply_confirmation(sent.command.class(), answer));
             // Confirmations are pushes, which CLIENT REPLY does not mute.
             sent.flags -= Flags::MUTED;
             if !last {
@@ -372,7 +469,10 @@ impl Relay {
     }
 
     fn deliver(&mut self, key: LinkKey, sent: Sent, answer: &[u8]) {
-        if let Some(client) = self.open_reply(key, sent, answer).map(|to| &mut self.clients[to]) {
+        if let Some(client) = self
+            .open_reply(key, sent, answer)
+            .map(|to| &mut self.clients[to])
+        {
             client.push_reply(answer, &mut self.cx);
             client.outbox_mut().end_frame();
         }
@@ -380,7 +480,11 @@ impl Relay {
 
     /// Decides, before its first byte, what becomes of a reply. Returns who is to get it.
     fn open_reply(&mut self, key: LinkKey, sent: Sent, answer: &[u8]) -> Option<ClientKey> {
-        let (client, link, class) = (&mut self.clients[sent.client], &mut self.pool[key], sent.command.class());
+        let (client, link, class) = (
+            &mut self.clients[sent.client],
+            &mut self.pool[key],
+            sent.command.class(),
+        );
         match sent.writes() {
             true => client.cancel_retry(&mut self.cx),
             false => client.set_aside(sent, link.log().head_request()),
@@ -391,19 +495,29 @@ impl Relay {
         let failed = reply::is_error(answer) && sent.preface == 0 && !class.is_opaque();
         let no_effect = failed || (sent.blocks() && reply::is_null(answer));
         if sent.writes() && !no_effect && !class.is_urgent() {
-            self.safety.ack_or_withhold(client, link, sent, &self.upstream, &mut self.cx);
+            self.safety
+                .ack_or_withhold(client, link, sent, &self.upstream, &mut self.cx);
         }
         Some(sent.client)
     }
 
     /// Applies the reply to the exclusive request. Returns what the client gets instead, if anything.
-    fn apply_session_reply(&mut self, key: LinkKey, sent: &mut Sent, answer: &[u8]) -> Option<Vec<u8>> {
+    fn apply_session_reply(
+        &mut self,
+        key: LinkKey,
+        sent: &mut Sent,
+        answer: &[u8],
+    ) -> Option<Vec<u8>> {
         let (owner, class, failed) = (sent.client, sent.command.class(), reply::is_error(answer));
         let stranger = self.owes_login(owner);
         let skipping = self.clients[owner].session().replies() == Replies::SkipNext;
         let instead = match self.clients[owner].apply_reply(sent.command, answer) {
             Effect::None => None,
-            Effect::Executed(transaction) => Some(self.apply_results(key, owner, &transaction, answer)),
+            Effect::Executed(transaction) => {
+                sent.flags
+                    .set(Flags::CHANGES_SESSION, transaction.changes_session());
+                Some(self.apply_results(key, owner, &transaction, answer))
+            }
             effect => {
                 let request = self.clients[owner].exclusive_request().0.to_vec();
                 self.apply_effect(key, owner, effect, Request(&request), answer)
@@ -419,7 +533,8 @@ impl Relay {
             self.admission.renew(client);
         }
         if matches!(class, Class::Reply | Class::Reset) && answer != write::QUEUED && !failed {
-            let muted = (class == Class::Reset && skipping) || client.session().replies() != Replies::On;
+            let muted =
+                (class == Class::Reset && skipping) || client.session().replies() != Replies::On;
             sent.flags.set(Flags::MUTED, muted);
         }
         if client.route().own() == Some(key) && client.session().marks_link() {
@@ -429,22 +544,40 @@ impl Relay {
     }
 
     /// Applies each command of a transaction by its element of EXEC's reply.
-    fn apply_results(&mut self, key: LinkKey, owner: ClientKey, transaction: &Transaction, answer: &[u8]) -> Vec<u8> {
+    fn apply_results(
+        &mut self,
+        key: LinkKey,
+        owner: ClientKey,
+        transaction: &Transaction,
+        answer: &[u8],
+    ) -> Vec<u8> {
         let (header, body) = reply::split_aggregate(answer);
         let (mut requests, mut rewritten) = (Request::each(transaction.queued()), header.to_vec());
         for element in reply::frames(body) {
             // An earlier command of the same transaction may have closed the client.
             let answers = !element.starts_with(b">") && !self.clients[owner].is_closed();
-            let instead = answers.then(|| requests.next()).flatten().and_then(|request| {
-                let effect = self.clients[owner].change_session(|session| session.apply(request.command(), request, element));
-                self.apply_effect(key, owner, effect, request, element)
-            });
+            let instead = answers
+                .then(|| requests.next())
+                .flatten()
+                .and_then(|request| {
+                    let effect = self.clients[owner].change_session(|session| {
+                        session.apply(request.command(), request, element)
+                    });
+                    self.apply_effect(key, owner, effect, request, element)
+                });
             rewritten.extend_from_slice(instead.as_deref().unwrap_or(element));
         }
         rewritten
     }
 
-    fn apply_effect(&mut self, key: LinkKey, owner: ClientKey, effect: Effect, request: Request<'_>, answer: &[u8]) -> Option<Vec<u8>> {
+    fn apply_effect(
+        &mut self,
+        key: LinkKey,
+        owner: ClientKey,
+        effect: Effect,
+        request: Request<'_>,
+        answer: &[u8],
+    ) -> Option<Vec<u8>> {
         let (client, link, cx) = (&mut self.clients[owner], &mut self.pool[key], &mut self.cx);
         match effect {
             Effect::None | Effect::Executed(_) => {}
@@ -452,7 +585,11 @@ impl Relay {
             Effect::Reset => self.apply_reset(key, owner),
             Effect::Kill => return self.ids.handle_kill(owner, request, answer, cx),
             Effect::Cursor => return self.cursors.tag(request, answer, link.node()),
-            Effect::Description => return self.ids.describe(client, link, request.command(), answer, cx),
+            Effect::Description => {
+                return self
+                    .ids
+                    .describe(client, link, request.command(), answer, cx);
+            }
             Effect::Waited if client.writes_mut().end_wait() => {}
             Effect::Waited => return Some(wait::timed_out(request.command(), false).to_vec()),
             Effect::ScriptsFlushed => self.shared.scripts().flush(),
@@ -465,12 +602,27 @@ impl Relay {
     }
 
     /// Applies an AUTH, HELLO or SELECT. Returns what to send in place of the reply.
-    fn apply_identity(&mut self, key: LinkKey, owner: ClientKey, request: Request<'_>, answer: &[u8]) -> Option<Vec<u8>> {
-        let (client, cx, class) = (&mut self.clients[owner], &mut self.cx, request.command().class());
-        let (own, owed) = (client.route().own() == Some(key), self.pool.profile_of(client).owes_login());
+    fn apply_identity(
+        &mut self,
+        key: LinkKey,
+        owner: ClientKey,
+        request: Request<'_>,
+        answer: &[u8],
+    ) -> Option<Vec<u8>> {
+        let (client, cx, class) = (
+            &mut self.clients[owner],
+            &mut self.cx,
+            request.command().class(),
+        );
+        let (own, owed) = (
+            client.route().own() == Some(key),
+            self.pool.profile_of(client).owes_login(),
+        );
         let change = self.pool.profile_of(client).after(class, request);
         if reply::is_error(answer) {
-            let partial = class == Class::Hello && request.count() > 2 && change.is_none_or(|change| !change.atomic);
+            let partial = class == Class::Hello
+                && request.count() > 2
+                && change.is_none_or(|change| !change.atomic);
             if own && partial {
                 self.pool[key].note_session_state();
                 self.pool.retire(key, cx);
@@ -497,24 +649,38 @@ impl Relay {
             if change.logs_in {
                 self.pool[key].confirmation_mut().set_forbidden(false);
             }
-            if owed || (change.logs_in && self.safety.guard().is_armed()) {
+            // A RESP2 subscriber's link takes no other command.
+            let confined = client.session().is_subscribed() && !self.pool.link_profile(key).resp3;
+            if (owed || (change.logs_in && self.safety.guard().is_armed())) && !confined {
                 self.confirm_role(key);
             }
         }
         let server_id = reply::field(answer, "id").filter(|_| class == Class::Hello)?;
         let own = self.clients[owner].route().own().map(|own| &self.pool[own]);
-        Some(reply::replace(answer, server_id, &write::integer(self.ids.id_of(owner, own, &mut self.cx))))
+        Some(reply::replace(
+            answer,
+            server_id,
+            &write::integer(self.ids.id_of(owner, own, &mut self.cx)),
+        ))
     }
 
     /// After a RESET, Redis must judge the client again.
     fn apply_reset(&mut self, key: LinkKey, owner: ClientKey) {
         let client = &mut self.clients[owner];
         let replica = self.pool.profile_of(client).replica.clone();
-        let profile = self.pool.profiles_mut().intern(Profile { replica, ..Profile::default() });
+        let profile = self.pool.profiles_mut().intern(Profile {
+            replica,
+            ..Profile::default()
+        });
         self.pool.move_client(client, profile);
         self.admission.renew(client);
         self.ids.handle_tracking(client);
+        if self.ids.is_sought(owner) {
+            // Others still refer to it by its id.
+            client.change_session(Session::pin);
+        }
         self.pool.move_link(key, profile, &mut self.cx);
+        self.pool[key].confirmation_mut().set_forbidden(false);
         match self.pool[key].has_session_state() {
             true => self.pool.retire(key, &mut self.cx),
             false => self.confirm_role(key),
@@ -536,7 +702,9 @@ impl Relay {
             }
             _ if !drained => {}
             (Phase::Retiring, _) => return self.pool.close(key, Loss::Dropped, cx),
-            (_, Use::Owned(owned)) if !self.clients[owned.client()].inbox().is_empty() => cx.schedule.wake(owned.client()),
+            (_, Use::Owned(owned)) if !self.clients[owned.client()].inbox().is_empty() => {
+                cx.schedule.wake(owned.client())
+            }
             (_, Use::Admission) => cx.schedule.wake_waiting(WaitFor::Admission),
             (_, Use::Lent) => self.pool.take_back(key, cx),
             _ => {}
@@ -546,7 +714,10 @@ impl Relay {
         }
         self.pace(key);
         let link = &self.pool[key];
-        if let Some(reader) = link.reader().filter(|_| link.owner().is_some() || link.framer().is_mid_frame()) {
+        if let Some(reader) = link
+            .reader()
+            .filter(|_| link.owner().is_some() || link.framer().is_mid_frame())
+        {
             self.recharge(reader);
         }
     }
@@ -557,7 +728,15 @@ fn may_stream(sent: Sent, session: &Session) -> bool {
     match (sent.mode, sent.command.class()) {
         (Mode::Plain, _) => true,
         (Mode::Queued | Mode::SetInfo, _) => false,
-        (Mode::Exclusive, Class::Exec) => !session.transaction().is_some_and(Transaction::is_special),
-        (Mode::Exclusive, class) => class.is_inert() || matches!(class, Class::Scan { .. } | Class::Admin | Class::Unknown | Class::Fragile),
+        (Mode::Exclusive, Class::Exec) => {
+            !session.transaction().is_some_and(Transaction::is_special)
+        }
+        (Mode::Exclusive, class) => {
+            class.is_inert()
+                || matches!(
+                    class,
+                    Class::Scan { .. } | Class::Admin | Class::Unknown | Class::Fragile
+                )
+        }
     }
 }

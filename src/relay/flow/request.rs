@@ -51,14 +51,18 @@ impl Relay {
             Admission::limit_stranger(client, cx);
         }
         if self.shutdown.is_draining() {
-            self.shutdown.stop_taking(client, self.pool.profile_of(client).owes_login(), cx);
+            self.shutdown
+                .stop_taking(client, self.pool.profile_of(client).owes_login(), cx);
         }
         match (client.life(), client.route().own()) {
             (Life::Stopped | Life::HalfClosed, own) => {
                 let own = own.map(|own| &mut self.pool[own]);
-                self.shutdown.wind_down(client, own, self.safety.guard().is_armed(), cx);
+                self.shutdown
+                    .wind_down(client, own, self.safety.guard().is_armed(), cx);
             }
-            (Life::Open, Some(_)) if stall == Stall::Input && !client.outbox().is_jammed() => self.release_link(key),
+            (Life::Open, Some(_)) if stall == Stall::Input && !client.outbox().is_jammed() => {
+                self.release_link(key)
+            }
             _ => {}
         }
         self.send_owed_flush(key);
@@ -85,7 +89,13 @@ impl Relay {
 
     #[inline]
     fn plan(&mut self, key: ClientKey, length: usize) -> Job {
-        self.planner.plan(&self.clients[key], length, &self.pool, &self.policy, &self.cursors)
+        self.planner.plan(
+            &self.clients[key],
+            length,
+            &self.pool,
+            &self.policy,
+            &self.cursors,
+        )
     }
 
     /// Deals with one job, or says what it waits for.
@@ -102,7 +112,10 @@ impl Relay {
         if stranger {
             Admission::limit_stranger(client, &mut self.cx);
         }
-        let length = match client.next_request(&Bounds::new(self.policy.limits.request, !stranger), &mut self.cx) {
+        let length = match client.next_request(
+            &Bounds::new(self.policy.limits.request, !stranger),
+            &mut self.cx,
+        ) {
             Ok(length) => length.ok_or(Stall::Input)?,
             Err(error) => return self.reject(key, error),
         };
@@ -116,7 +129,10 @@ impl Relay {
     #[inline]
     fn start(&mut self, key: ClientKey, job: &Job) -> Result<(), Stall> {
         let client = &mut self.clients[key];
-        let tunnel = client.route().own().filter(|&own| self.pool[own].is_tunnel());
+        let tunnel = client
+            .route()
+            .own()
+            .filter(|&own| self.pool[own].is_tunnel());
         if job.mode != Mode::Exclusive || tunnel.is_some() {
             client.end_exclusive(&mut self.cx);
         } else if !client.is_settled() {
@@ -152,7 +168,9 @@ impl Relay {
     fn local_reply(&self, key: ClientKey, job: &Job) -> Option<&'static [u8]> {
         let client = &self.clients[key];
         let session = client.session();
-        let open = session.transaction().filter(|_| Request(client.inbox()).count() == 1);
+        let open = session
+            .transaction()
+            .filter(|_| Request(client.inbox()).count() == 1);
         match (job.class(), open) {
             (Class::Http, _) => Some(b""),
             (Class::Quit, _) => Some(write::OK),
@@ -183,11 +201,22 @@ impl Relay {
     fn check_passwordless(&mut self, key: ClientKey, job: &Job) -> Result<Judgement, Stall> {
         let client = &mut self.clients[key];
         let profile = self.pool.profile_of(client);
-        let logs_in = || profile.after(job.class(), client.exclusive_request()).is_some_and(|change| change.logs_in);
+        let logs_in = || {
+            profile
+                .after(job.class(), client.exclusive_request())
+                .is_some_and(|change| change.logs_in)
+        };
         if !profile.owes_login() || (logs_in() && client.standing().is_trusted(&self.policy)) {
             return Ok(Judgement::OwesPassword);
         }
-        self.admission.judge(client, job.is_urgent(), &self.policy, &mut self.pool, &self.upstream, &mut self.cx)
+        self.admission.judge(
+            client,
+            job.is_urgent(),
+            &self.policy,
+            &mut self.pool,
+            &self.upstream,
+            &mut self.cx,
+        )
     }
 
     #[inline]
@@ -196,7 +225,10 @@ impl Relay {
         if job.is_urgent() {
             return Ok(());
         }
-        if !self.upstream.allows(self.pool.profile_of(client), job.needs) {
+        if !self
+            .upstream
+            .allows(self.pool.profile_of(client), job.needs)
+        {
             return Err(Stall::Held(WaitFor::Master));
         }
         if let Some(time) = client.hold().retry_at(now) {
@@ -208,7 +240,9 @@ impl Relay {
         }
         if (job.needs.publishes || job.needs.scripts)
             && let Some(time) = self.handover.publishers_wait_until(now)
-            && (job.needs.publishes || job.command.has(Traits::CALLS_FUNCTION) || self.shared.scripts().may_publish())
+            && (job.needs.publishes
+                || job.command.has(Traits::CALLS_FUNCTION)
+                || self.shared.scripts().may_publish())
         {
             self.cx.schedule.set_alarm(key, time);
             return Err(Stall::Held(WaitFor::Subscribers));
@@ -250,37 +284,56 @@ impl Relay {
             Some(Class::Wait) if logged_in => return self.send_wait(key, job),
             _ => self.link_for(key, job)?,
         };
-        if job.needs.writes && !job.is_urgent() && self.safety.guard().forbids_writes(&self.pool[link]) {
+        if job.needs.writes
+            && !job.is_urgent()
+            && self.safety.guard().forbids_writes(&self.pool[link])
+        {
             return self.fail(key, job, errors::UNGUARDED, CloseReason::StateLost);
         }
         let (client, cx) = (&mut self.clients[key], &mut self.cx);
         let (link, profile) = self.pool.with_profile(link);
         let tunnels = match runs {
-            Some(Class::Exec) => client.session().transaction().is_some_and(|open| open.needs_tunnel()),
+            Some(Class::Exec) => client
+                .session()
+                .transaction()
+                .is_some_and(|open| open.needs_tunnel()),
             class => class == Some(Class::Tunnel) && logged_in,
         };
         if tunnels {
             // The request that needs the tunnel is the first to go through it.
-            return link.log().is_empty().then(|| link.open_tunnel(client, cx)).ok_or(Stall::Reply);
+            return link
+                .log()
+                .is_empty()
+                .then(|| link.open_tunnel(client, cx))
+                .ok_or(Stall::Reply);
         }
         let request = client.exclusive_request();
         let mutes = |mode: &[u8]| ["off", "skip"].iter().any(|word| is_word(mode, word));
         let wire = match (runs, client.blocking(), request.count()) {
             (_, Some(timeout), _) => timeout.reissue(request, cx.now, None),
             // Redis judges the client's right to the command; the proxy does the muting.
-            (Some(Class::Reply), _, 3) if request.argument(2).is_some_and(mutes) => Some(write::request(&["CLIENT", "REPLY", "ON"])),
+            (Some(Class::Reply), _, 3) if request.argument(2).is_some_and(mutes) => {
+                Some(write::request(&["CLIENT", "REPLY", "ON"]))
+            }
             // Redis would not answer a second MONITOR.
-            (Some(Class::Monitor), _, 1) if client.session().is_monitoring() => Some(profile.hello().to_vec()),
-            _ => Rewriter::new(&mut self.ids, &self.cursors, self.policy.read_only).rewrite(request, link, profile, cx)?,
+            (Some(Class::Monitor), _, 1) if client.session().is_monitoring() => {
+                Some(profile.hello().to_vec())
+            }
+            _ => Rewriter::new(&mut self.ids, &self.cursors, self.policy.read_only)
+                .rewrite(request, link, profile, cx)?,
         };
         match runs {
-            Some(Class::Describe | Class::Setting | Class::Subscribe(_)) if logged_in => link.send_setinfo(client.session(), cx),
+            Some(Class::Describe | Class::Setting | Class::Subscribe(_)) if logged_in => {
+                link.send_setinfo(client.session(), cx)
+            }
             Some(Class::StreamRead { group: false }) => {
                 for anchor in client.anchor_requests() {
                     link.send_for(client, Aux::Anchor, &anchor, cx);
                 }
             }
-            None if job.class() == Class::Wait => client.writes_mut().handle_queued_wait(link.key()),
+            None if job.class() == Class::Wait => {
+                client.writes_mut().handle_queued_wait(link.key())
+            }
             _ => {}
         }
         let link = link.key();
@@ -304,13 +357,19 @@ impl Relay {
         if method == wait::Method::Fenced && client.writes().covering_link() != Some(link) {
             self.pool[link].send_for(client, Aux::Fence, wait::FENCE, cx);
         }
-        let wire = client.blocking().and_then(|timeout| timeout.reissue(client.exclusive_request(), cx.now, slice));
+        let wire = client
+            .blocking()
+            .and_then(|timeout| timeout.reissue(client.exclusive_request(), cx.now, slice));
         self.put_exclusive(key, link, job, wire);
         Ok(())
     }
 
     fn put_exclusive(&mut self, key: ClientKey, link: LinkKey, job: &Job, wire: Option<Vec<u8>>) {
-        let mut sent = if self.owes_login(key) { job.sent(key) } else { self.on_send(key, job) };
+        let mut sent = if self.owes_login(key) {
+            job.sent(key)
+        } else {
+            self.on_send(key, job)
+        };
         let (client, link, cx) = (&mut self.clients[key], &mut self.pool[link], &mut self.cx);
         sent.flags.set(Flags::BLOCKS, client.blocking().is_some());
         link.send_exclusive(client, sent, wire.as_deref(), cx);
@@ -321,7 +380,10 @@ impl Relay {
 
     /// Forwards a request of a client whose replies are no longer counted.
     fn send_through(&mut self, key: ClientKey, link: LinkKey, job: &Job) -> Result<(), Stall> {
-        let needs = Needs { writes: job.needs.writes || job.class() == Class::Exec, ..job.needs };
+        let needs = Needs {
+            writes: job.needs.writes || job.class() == Class::Exec,
+            ..job.needs
+        };
         if needs.writes && (self.safety.guard().is_armed() || self.policy.read_only) {
             self.clients[key].close(CloseReason::StateLost, &mut self.cx);
             return Ok(());
@@ -331,6 +393,7 @@ impl Relay {
             return Err(Stall::Reply);
         }
         self.cx.stats.requests[job.command.index()] += 1;
+        self.clients[key].hold().end();
         self.pool[link].send_through(&mut self.clients[key], job.length, &mut self.cx);
         Ok(())
     }
@@ -342,10 +405,17 @@ impl Relay {
         self.planner.count_preface(job, &mut self.cx.stats);
         match job.class() {
             Class::Scan { .. } => self.cursors.note_scan(),
-            Class::Wait if job.mode == Mode::Plain => drop(client.writes_mut().end_wait()),
+            Class::Wait if job.mode == Mode::Plain => _ = client.writes_mut().end_wait(),
             _ if job.needs.scripts && !self.policy.read_only => {
-                let (queued, login) = (client.session().queued(), &self.pool.profile_of(client).login);
-                sent.flags.set(Flags::NEW_SCRIPT, self.scripts.is_news(queued, &client.inbox()[..job.length], login));
+                let (queued, login) = (
+                    client.session().queued(),
+                    &self.pool.profile_of(client).login,
+                );
+                sent.flags.set(
+                    Flags::NEW_SCRIPT,
+                    self.scripts
+                        .is_news(queued, &client.inbox()[..job.length], login),
+                );
             }
             _ => {}
         }
@@ -353,7 +423,13 @@ impl Relay {
     }
 
     /// Keeps a job waiting, or ends it if it may wait no longer.
-    fn hold(&mut self, key: ClientKey, job: &Job, stall: Stall, busy: Option<&[u8]>) -> Result<(), Stall> {
+    fn hold(
+        &mut self,
+        key: ClientKey,
+        job: &Job,
+        stall: Stall,
+        busy: Option<&[u8]>,
+    ) -> Result<(), Stall> {
         let (client, cx) = (&mut self.clients[key], &mut self.cx);
         let refusal = match stall {
             Stall::Held(WaitFor::Descriptor) => Some(errors::NO_DESCRIPTOR),
@@ -368,10 +444,18 @@ impl Relay {
         let patience = match client.blocking() {
             Some(_) if held && self.shutdown.is_draining() => Patience::Blocking(Some(cx.now)),
             Some(timeout) => Patience::Blocking(timeout.deadline()),
-            None if client.inbox().is_expired() || (held && self.upstream.outage().is_failing()) => Patience::Timeout(Duration::ZERO),
+            None if client.inbox().is_expired()
+                || (held && self.upstream.outage().is_failing()) =>
+            {
+                Patience::Timeout(Duration::ZERO)
+            }
             None => Patience::Timeout(self.upstream.topology().hold_timeout),
         };
-        let terms = Terms { held, patience, half_closed: client.life() == Life::HalfClosed };
+        let terms = Terms {
+            held,
+            patience,
+            half_closed: client.life() == Life::HalfClosed,
+        };
         let verdict = client.hold().judge(terms, cx.now);
         if held && client.blocking().is_none() && verdict != Verdict::Abandon {
             self.upstream.outage_mut().note_stall(since);
@@ -379,8 +463,15 @@ impl Relay {
         match verdict {
             Verdict::Wait { until } => {
                 // A remedy does not queue behind the crowd that waits to dial.
-                let redial_at = self.upstream.outage().redial_at().filter(|time| job.is_urgent() && cx.now < *time);
-                until.into_iter().chain(redial_at).for_each(|time| cx.schedule.set_alarm(key, time));
+                let redial_at = self
+                    .upstream
+                    .outage()
+                    .redial_at()
+                    .filter(|time| job.is_urgent() && cx.now < *time);
+                until
+                    .into_iter()
+                    .chain(redial_at)
+                    .for_each(|time| cx.schedule.set_alarm(key, time));
                 return Err(stall);
             }
             Verdict::Abandon => client.abandon(cx),
@@ -404,18 +495,39 @@ impl Relay {
     /// Fails a job for want of a master. Unless a hold has `expired`, an earlier error is the cause.
     fn expire(&mut self, key: ClientKey, job: &Job, expired: bool) -> Result<(), Stall> {
         let retryable = expired && !self.clients[key].hold().pipeline_wrote();
-        self.fail(key, job, if retryable { LOADING } else { NO_MASTER }, CloseReason::StateLost)?;
-        self.cx.count(|cost| cost.expired = u64::from(job.preface) + 1);
+        self.fail(
+            key,
+            job,
+            if retryable { LOADING } else { NO_MASTER },
+            CloseReason::StateLost,
+        )?;
+        self.cx
+            .count(|cost| cost.expired = u64::from(job.preface) + 1);
         Ok(())
     }
 
     /// Answers an unsent job with an error, so that nothing around it is half applied. A client that
     /// cannot go on without it is closed for `reason`.
-    fn fail(&mut self, key: ClientKey, job: &Job, error: &[u8], reason: CloseReason) -> Result<(), Stall> {
+    fn fail(
+        &mut self,
+        key: ClientKey,
+        job: &Job,
+        error: &[u8],
+        reason: CloseReason,
+    ) -> Result<(), Stall> {
         self.clients[key].may_answer()?;
-        self.answer(key, job, &errors::failure(self.clients[key].inbox(), job.preface, error));
+        self.answer(
+            key,
+            job,
+            &errors::failure(self.clients[key].inbox(), job.preface, error),
+        );
         let client = &mut self.clients[key];
-        if job.changes_session() || client.route().own().is_some_and(|own| self.pool[own].is_tunnel()) {
+        if job.changes_session()
+            || client
+                .route()
+                .own()
+                .is_some_and(|own| self.pool[own].is_tunnel())
+        {
             client.close(reason, &mut self.cx);
         } else if matches!(job.class(), Class::Exec | Class::Discard) {
             self.discard_transaction(key);
@@ -441,7 +553,10 @@ impl Relay {
         if !client.is_settled() {
             return Err(Stall::Reply);
         }
-        let tunnel = client.route().own().filter(|&own| self.pool[own].is_tunnel());
+        let tunnel = client
+            .route()
+            .own()
+            .filter(|&own| self.pool[own].is_tunnel());
         let reason = match (error, tunnel) {
             (ProtocolError::TooLarge(_), _) => CloseReason::RequestLimit,
             (_, Some(tunnel)) => {
@@ -451,7 +566,14 @@ impl Relay {
                 return Err(Stall::Input);
             }
             (ProtocolError::UnauthenticatedCount | ProtocolError::UnauthenticatedLength, _) => {
-                match self.admission.judge(client, false, &self.policy, &mut self.pool, &self.upstream, cx) {
+                match self.admission.judge(
+                    client,
+                    false,
+                    &self.policy,
+                    &mut self.pool,
+                    &self.upstream,
+                    cx,
+                ) {
                     Ok(Judgement::Passwordless) => return Ok(()),
                     Ok(Judgement::OwesPassword) => CloseReason::ProtocolError,
                     Err(stall) => return self.hold_oversized(key, stall),
@@ -467,14 +589,21 @@ impl Relay {
     /// say whether this client does.
     fn hold_oversized(&mut self, key: ClientKey, stall: Stall) -> Result<(), Stall> {
         let client = &mut self.clients[key];
-        if let Some(request) = Request::first(client.inbox(), &Bounds::new(self.policy.limits.request, true)) {
+        if let Some(request) = Request::first(
+            client.inbox(),
+            &Bounds::new(self.policy.limits.request, true),
+        ) {
             let length = request.0.len();
             let job = self.plan(key, length);
             return self.hold(key, &job, stall, None);
         }
         let due = client.hold().begin(self.cx.now) + self.upstream.topology().hold_timeout;
         match stall {
-            Stall::Held(WaitFor::Descriptor) => client.refuse(CloseReason::ClientLimit, errors::NO_DESCRIPTOR, &mut self.cx),
+            Stall::Held(WaitFor::Descriptor) => client.refuse(
+                CloseReason::ClientLimit,
+                errors::NO_DESCRIPTOR,
+                &mut self.cx,
+            ),
             _ if self.cx.now >= due => client.refuse(CloseReason::StateLost, LOADING, &mut self.cx),
             _ => {
                 self.cx.schedule.set_alarm(key, due);

@@ -6,7 +6,7 @@
 use crate::relay::budget::Charge;
 use crate::relay::client::Life;
 use crate::relay::errors::{self, HELD_LIMIT, IN_DOUBT};
-use crate::relay::feature::wait;
+use crate::relay::feature::{read_only, wait};
 use crate::relay::key::{ClientKey, LinkKey, ProfileKey};
 use crate::relay::pool::{Entry, Lane, Loss, Replay, Service, Use};
 use crate::relay::safety::{self, fate};
@@ -42,15 +42,25 @@ impl Relay {
             // What other workers hold may have shrunk, and spare buffers go before any client.
             self.cx.buffers.clear();
             self.budget.publish(&mut self.cx);
-            let Some(excess) = self.budget.excess(limit) else { break };
+            let Some(excess) = self.budget.excess(limit) else {
+                break;
+            };
             if excess.is_empty() {
                 continue;
             }
-            let holders = self.cx.schedule.watched().iter().filter_map(|key| self.clients.get(key));
-            let holders = holders.map(|client| (client, !self.pool.profile_of(client).owes_login()));
+            let holders = self
+                .cx
+                .schedule
+                .watched()
+                .iter()
+                .filter_map(|key| self.clients.get(key));
+            let holders =
+                holders.map(|client| (client, !self.pool.profile_of(client).owes_login()));
             for (key, reason) in excess.victims(holders) {
                 match reason {
-                    CloseReason::HeldLimit => self.clients[key].refuse(reason, HELD_LIMIT, &mut self.cx),
+                    CloseReason::HeldLimit => {
+                        self.clients[key].refuse(reason, HELD_LIMIT, &mut self.cx)
+                    }
                     _ => self.clients[key].evict(reason, &mut self.cx),
                 }
                 self.run_teardown();
@@ -71,8 +81,13 @@ impl Relay {
             }
             if let Some(reason) = fate::cannot_move(client, link, cut_off, cx) {
                 // Redis has given up the blocked command without a word.
-                if let Some(sent) = fate::unanswered(link).filter(|sent| reason == CloseReason::Drain && !sent.is_muted()) {
-                    client.push_reply(wait::timed_out(sent.command, self.pool.profile_of(client).resp3), cx);
+                if let Some(sent) = fate::unanswered(link)
+                    .filter(|sent| reason == CloseReason::Drain && !sent.is_muted())
+                {
+                    client.push_reply(
+                        wait::timed_out(sent.command, self.pool.profile_of(client).resp3),
+                        cx,
+                    );
                 }
                 client.close(reason, cx);
             }
@@ -84,7 +99,11 @@ impl Relay {
             let client = &mut self.clients[owned.client()];
             client.change_session(Session::lose_link);
             if owned.replay() != Replay::Session && !client.is_closed() {
-                self.ids.invalidate(client, self.pool.profile_of(client).resp3, &mut self.cx);
+                self.ids
+                    .invalidate(client, self.pool.profile_of(client).resp3, &mut self.cx);
+            }
+            if self.policy.read_only {
+                read_only::place(client, &mut self.pool, &self.upstream);
             }
             self.cx.schedule.wake(owned.client());
         }
@@ -93,7 +112,8 @@ impl Relay {
     /// Takes clients' entries off a link, and gives each request its fate.
     pub(super) fn recall(&mut self, key: LinkKey, loss: Loss, chosen: impl Fn(&Entry) -> bool) {
         let owed_since = self.pool[key].active_at();
-        let recall = self.pool[key].recall(|entry, _| chosen(entry), &mut self.clients, &mut self.cx);
+        let recall =
+            self.pool[key].recall(|entry, _| chosen(entry), &mut self.clients, &mut self.cx);
         for recalled in recall.iter().filter(fate::is_in_doubt) {
             if let Some(sent) = recalled.entry.request() {
                 let answer = errors::failure(recalled.request, sent.preface, IN_DOUBT);
@@ -115,14 +135,17 @@ impl Relay {
 
     /// The node answers on another link, so reads that are stuck behind one client's trouble go there.
     pub(super) fn evacuate(&mut self, profile: ProfileKey) {
-        let lanes = [Lane::General, Lane::Reads].map(|lane| self.pool.profiles().shared(profile, lane));
+        let lanes =
+            [Lane::General, Lane::Reads].map(|lane| self.pool.profiles().shared(profile, lane));
         for key in lanes.concat() {
             let link = &mut self.pool[key];
             if link.is_ready() && link.is_stalled(self.cx.now) {
                 fate::unsend(link, &mut self.clients, &mut self.cx);
                 let movable = fate::movable(link);
                 if !movable.is_empty() {
-                    self.recall(key, Loss::Dropped, |entry| entry.client().is_some_and(|it| movable.contains(&it)));
+                    self.recall(key, Loss::Dropped, |entry| {
+                        entry.client().is_some_and(|it| movable.contains(&it))
+                    });
                 }
             }
         }
@@ -135,7 +158,14 @@ impl Relay {
         }
         for client in self.pool[key].confirmation().clients().to_vec() {
             let (clients, pool) = (&mut self.clients, &mut self.pool);
-            safety::fail_withheld(client, |it| it.link == key && !it.pop, self.policy.in_doubt, clients, pool, &mut self.cx);
+            safety::fail_withheld(
+                client,
+                |it| it.link == key && !it.pop,
+                self.policy.in_doubt,
+                clients,
+                pool,
+                &mut self.cx,
+            );
         }
     }
 
@@ -146,7 +176,9 @@ impl Relay {
                 Teardown::Client(key) => self.tear_down_client(key),
                 Teardown::Link { key, loss, opened } => self.tear_down_link(key, loss, opened),
                 Teardown::Ownership(key) => self.release_link(key),
-                Teardown::FirstLogin(key, wanted) => login::end_first(key, wanted, &self.clients, &mut self.pool, &mut self.cx),
+                Teardown::FirstLogin(key, wanted) => {
+                    login::end_first(key, wanted, &self.clients, &mut self.pool, &mut self.cx)
+                }
             }
         }
     }
@@ -165,14 +197,24 @@ impl Relay {
     fn tear_down_link(&mut self, key: LinkKey, loss: Loss, opened: bool) {
         let (link, cx) = (&self.pool[key], &mut self.cx);
         let (usage, profile) = (link.usage(), link.profile());
-        let owed = |service| link.log().entries().iter().filter(|entry| entry.service() == Some(service)).count();
+        let owed = |service| {
+            link.log()
+                .entries()
+                .iter()
+                .filter(|entry| entry.service() == Some(service))
+                .count()
+        };
         if let scripts @ 1.. = owed(Service::ScriptLoad) {
             self.loader.handle_loss(scripts, cx);
         }
         if owed(Service::ReplyLimit) > 0 {
             self.reply_limit.handle_loss(cx);
         }
-        if let Some(client) = link.framer().stream().and_then(|stream| self.clients.get_mut(stream.to?)) {
+        if let Some(client) = link
+            .framer()
+            .stream()
+            .and_then(|stream| self.clients.get_mut(stream.to?))
+        {
             client.close(CloseReason::PartlyAnswered, cx);
         }
         let broke = loss == Loss::Broken && !link.is_half_closed();

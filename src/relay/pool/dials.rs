@@ -38,7 +38,10 @@ impl Dials {
         if !self.is_due() {
             return None;
         }
-        let link = self.urgent.pop_front().or_else(|| self.private.pop_front())?;
+        let link = self
+            .urgent
+            .pop_front()
+            .or_else(|| self.private.pop_front())?;
         self.opening.push(link);
         Some(link)
     }
@@ -61,7 +64,8 @@ mod tests {
         assert_eq!(std::iter::from_fn(|| dials.start()).count(), MOST_PRIVATE);
         dials.push(shared, true);
         assert_eq!([dials.start(), dials.start()], [Some(shared), None]);
-        [shared, private[0]].map(|link| dials.finish(link));
+        dials.finish(shared);
+        dials.finish(private[0]);
         assert_eq!(dials.start(), Some(private[MOST_PRIVATE]));
     }
 }

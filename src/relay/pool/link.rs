@@ -77,7 +77,13 @@ enum Reading {
 }
 
 impl Link {
-    pub(super) fn new(key: LinkKey, place: Place, node: Node, descriptor: Descriptor, now: Instant) -> Self {
+    pub(super) fn new(
+        key: LinkKey,
+        place: Place,
+        node: Node,
+        descriptor: Descriptor,
+        now: Instant,
+    ) -> Self {
         Self {
             key,
             place,
@@ -227,19 +233,23 @@ impl Link {
     /// Whether a request put on it now would wait behind someone else's trouble.
     #[inline]
     pub fn is_stalled(&self, now: Instant) -> bool {
-        self.log.has_waits() || self.is_paused() || (!self.log.is_empty() && now >= self.active_at + STALLED)
+        self.log.has_waits()
+            || self.is_paused()
+            || (!self.log.is_empty() && now >= self.active_at + STALLED)
     }
 
     /// Whether it is waiting to hear that it is alive, and for nothing else.
     pub fn owes_only_probes(&self) -> bool {
         use Service::{Admission, Hello, ReplyLimit, Role};
-        let probe = |entry: &Entry| matches!(entry.service(), Some(Hello | Role | Admission | ReplyLimit));
+        let probe =
+            |entry: &Entry| matches!(entry.service(), Some(Hello | Role | Admission | ReplyLimit));
         !self.log.is_empty() && !self.is_paused() && self.log.entries().iter().all(probe)
     }
 
     /// Whether the next client can have it just as it is.
     pub fn is_reusable(&self) -> bool {
-        let replaying = |entry: &Entry| matches!(entry.service(), Some(Service::Setup | Service::Requeue));
+        let replaying =
+            |entry: &Entry| matches!(entry.service(), Some(Service::Setup | Service::Requeue));
         let half_replayed = match self.owned().map(Owned::replay) {
             Some(Replay::Queue) => true,
             Some(Replay::Done) => self.log.entries().iter().any(replaying),
@@ -278,7 +288,13 @@ impl Link {
     }
 
     /// Queues a client's exclusive request, as `wire` if that is given.
-    pub fn send_exclusive(&mut self, client: &mut Client, sent: Sent, wire: Option<&[u8]>, cx: &mut Context) {
+    pub fn send_exclusive(
+        &mut self,
+        client: &mut Client,
+        sent: Sent,
+        wire: Option<&[u8]>,
+        cx: &mut Context,
+    ) {
         let request = wire.unwrap_or(client.exclusive_request().0);
         let length = request.len();
         self.push(Origin::Client(sent), request, cx);
@@ -291,7 +307,14 @@ impl Link {
 
     /// Queues the job at the head of a client's inbox, and the plain requests that may follow it.
     #[inline]
-    pub fn send_run(&mut self, client: &mut Client, first: Sent, length: usize, reach: Reach, cx: &mut Context) -> Run {
+    pub fn send_run(
+        &mut self,
+        client: &mut Client,
+        first: Sent,
+        length: usize,
+        reach: Reach,
+        cx: &mut Context,
+    ) -> Run {
         self.before_push(true, cx);
         let run = self.log.push_run(client, first, length, reach, cx);
         client.route_mut().add(self.key, run.count, run.length);
@@ -312,7 +335,9 @@ impl Link {
 
     /// Shows the owner's library, in place of any other client's.
     pub fn send_setinfo(&mut self, session: &Session, cx: &mut Context) {
-        if self.owned_mut().is_some_and(Owned::begin_setinfo) && (self.has_library || session.has_library()) {
+        if self.owned_mut().is_some_and(Owned::begin_setinfo)
+            && (self.has_library || session.has_library())
+        {
             self.has_library = true;
             (session.library_requests()).for_each(|request| self.send_unheeded(&request, cx));
         }
@@ -347,7 +372,9 @@ impl Link {
     #[inline]
     pub fn output(&self) -> &[u8] {
         match self.place.phase {
-            Phase::Handshake | Phase::Ready | Phase::Retiring if !self.is_gathering() => self.log.writable(),
+            Phase::Handshake | Phase::Ready | Phase::Retiring if !self.is_gathering() => {
+                self.log.writable()
+            }
             _ => &[],
         }
     }
@@ -362,7 +389,11 @@ impl Link {
     /// Where to read to.
     #[inline]
     pub fn input(&mut self, cx: &mut Context) -> Limit<&mut Vec<u8>> {
-        let wanted = if self.framer.is_mid_frame() { READ } else { LARGE / 2 };
+        let wanted = if self.framer.is_mid_frame() {
+            READ
+        } else {
+            LARGE / 2
+        };
         self.input.room(wanted, &mut cx.buffers).limit(READ)
     }
 
@@ -388,7 +419,8 @@ impl Link {
     }
 
     pub fn next_frame(&mut self, input: &[u8]) -> Frame {
-        self.framer.next(input, self.log.head().map_or(0, |head| head.preface()))
+        self.framer
+            .next(input, self.log.head().map_or(0, |head| head.preface()))
     }
 
     pub fn begin_stream(&mut self, stream: Stream) -> usize {
@@ -398,11 +430,20 @@ impl Link {
     /// The common case: passes on, in one piece, a client's consecutive replies that need no closer
     /// look. Those to writes do not count as such while `withholding`.
     #[inline]
-    pub fn pass_run(&mut self, client: &mut Client, input: &mut Buffer, withholding: bool, cx: &mut Context) -> Run {
+    pub fn pass_run(
+        &mut self,
+        client: &mut Client,
+        input: &mut Buffer,
+        withholding: bool,
+        cx: &mut Context,
+    ) -> Run {
         let (bytes, mut end) = (&input[..], 0);
         let run = self.log.pop_run(client.key(), cx, |sent| {
-            let ordinary = !matches!(bytes.get(end), None | Some(b'-' | b'>')) && !(withholding && sent.writes());
-            let length = ordinary.then(|| self.framer.whole_reply(&bytes[end..])).flatten();
+            let ordinary = !matches!(bytes.get(end), None | Some(b'-' | b'>'))
+                && !(withholding && sent.writes());
+            let length = ordinary
+                .then(|| self.framer.whole_reply(&bytes[end..]))
+                .flatten();
             end += length.unwrap_or(0);
             length.is_some()
         });
@@ -422,9 +463,16 @@ impl Link {
     }
 
     /// Takes clients' entries off; `chosen` is also told whether the socket has begun on the entry.
-    pub fn recall(&mut self, chosen: impl Fn(&Entry, bool) -> bool, clients: &mut Clients, cx: &mut Context) -> Recall {
+    pub fn recall(
+        &mut self,
+        chosen: impl Fn(&Entry, bool) -> bool,
+        clients: &mut Clients,
+        cx: &mut Context,
+    ) -> Recall {
         let recall = self.log.recall(chosen, !self.is_closed(), &mut cx.buffers);
-        recall.iter().for_each(|recalled| discharge(&recalled.entry, clients, cx));
+        recall
+            .iter()
+            .for_each(|recalled| discharge(&recalled.entry, clients, cx));
         cx.schedule.flush_link(self.key);
         recall
     }
@@ -462,7 +510,11 @@ impl Link {
     #[inline]
     pub fn set_paused(&mut self, paused: bool, cx: &mut Context) {
         if paused != self.is_paused() {
-            self.reading = if paused { Reading::Paused } else { Reading::ResumedAt(cx.now) };
+            self.reading = if paused {
+                Reading::Paused
+            } else {
+                Reading::ResumedAt(cx.now)
+            };
             self.active_at = cx.now;
             cx.schedule.flush_link(self.key);
         }

@@ -58,7 +58,10 @@ impl Profiles {
     /// The key lasts while a client or a link has it, and at least until the next sweep.
     pub fn intern(&mut self, profile: Profile) -> ProfileKey {
         *self.keys.entry(profile).or_insert_with_key(|profile| {
-            self.groups.insert(Group { profile: profile.clone(), ..Group::default() })
+            self.groups.insert(Group {
+                profile: profile.clone(),
+                ..Group::default()
+            })
         })
     }
 
@@ -84,7 +87,10 @@ impl Profiles {
 
     /// Newest first.
     pub fn spare(&self, key: ProfileKey) -> impl Iterator<Item = LinkKey> {
-        self.spare.range((key, 0)..=(key, u64::MAX)).rev().map(|(_, link)| *link)
+        self.spare
+            .range((key, 0)..=(key, u64::MAX))
+            .rev()
+            .map(|(_, link)| *link)
     }
 
     pub(super) fn any_spare(&self) -> Option<LinkKey> {
@@ -122,7 +128,9 @@ impl Profiles {
         match (place.usage, &place.phase) {
             (_, Phase::Retiring | Phase::Finishing(_) | Phase::Closed) => {}
             (Use::Shared(lane), _) => group.shared[lane as usize].push(link),
-            (Use::Spare, Phase::Ready) => drop(self.spare.insert((place.profile, place.stamp), link)),
+            (Use::Spare, Phase::Ready) => {
+                drop(self.spare.insert((place.profile, place.stamp), link))
+            }
             (Use::Lent, _) => group.lent += 1,
             _ => {}
         }
@@ -143,7 +151,8 @@ impl Profiles {
 
     /// Forgets a profile, and so its password, unless a client or a link has it.
     pub fn forget_if_unused(&mut self, key: ProfileKey) {
-        let unused = |group: &Group| group.clients + group.links == 0 && group.first_login.is_none();
+        let unused =
+            |group: &Group| group.clients + group.links == 0 && group.first_login.is_none();
         if ![self.initial, self.anonymous].contains(&key)
             && self.groups.get(key).is_some_and(unused)
             && let Some(group) = self.groups.remove(key)

@@ -42,7 +42,9 @@ pub(in crate::relay) enum Confirmed {
     /// Nothing is decided: the guard is disarmed, or the link asks again.
     Pending,
     /// An ACL refuses WAIT. With `strict` they are in doubt, and otherwise await the failover.
-    Forbidden { strict: bool },
+    Forbidden {
+        strict: bool,
+    },
     No,
 }
 
@@ -74,8 +76,15 @@ impl Guard {
     pub fn set_terms(&mut self, terms: Option<topology::Guard>, now: Instant) {
         let since = self.armed_at().unwrap_or(now);
         self.armed = terms.map(|terms| {
-            let (replicas, timeout) = (terms.replicas.to_string(), GUARD_WAIT.as_millis().to_string());
-            Armed { since, terms, wait: write::request(&["WAIT", &replicas, &timeout]) }
+            let (replicas, timeout) = (
+                terms.replicas.to_string(),
+                GUARD_WAIT.as_millis().to_string(),
+            );
+            Armed {
+                since,
+                terms,
+                wait: write::request(&["WAIT", &replicas, &timeout]),
+            }
         });
         if terms.is_none() {
             self.stuck.clear();
@@ -84,6 +93,10 @@ impl Guard {
 
     /// Has the link's next WAIT release this client's withheld replies.
     pub fn await_replicas(&self, client: &Client, link: &mut Link, cx: &mut Context) {
+        if link.is_half_closed() {
+            // Nothing more can be sent on it. A pop is confirmed on the next link.
+            return;
+        }
         if client.outbox().withheld_pop().is_some() {
             // A pop that was served after blocking leaves its connection's offset behind it.
             link.send_unheeded(FENCE, cx);
@@ -114,7 +127,13 @@ impl Guard {
     }
 
     /// `late` says that a promotion may have come.
-    pub fn handle_wait(&mut self, link: &mut Link, answer: &[u8], late: bool, cx: &mut Context) -> Confirmed {
+    pub fn handle_wait(
+        &mut self,
+        link: &mut Link,
+        answer: &[u8],
+        late: bool,
+        cx: &mut Context,
+    ) -> Confirmed {
         cx.schedule.flush_link(link.key());
         if link.usage() != Use::GuardProbe {
             self.stuck.remove(&link.key());
@@ -127,7 +146,9 @@ impl Guard {
         if is_forbidden(answer) {
             self.handle_may_wait(link, answer, cx);
             match terms.strict || late {
-                true => Confirmed::Forbidden { strict: terms.strict },
+                true => Confirmed::Forbidden {
+                    strict: terms.strict,
+                },
                 false => Confirmed::Yes,
             }
         } else if count >= terms.replicas.into() {
@@ -146,7 +167,10 @@ impl Guard {
     /// Returns whether the link is stuck, and keeps a probe asking.
     pub fn watch(&mut self, link: &mut Link, cx: &mut Context) -> bool {
         let probe = link.usage() == Use::GuardProbe;
-        let overdue = link.log().head().is_some_and(|head| head.service() == Some(Service::Confirm))
+        let overdue = link
+            .log()
+            .head()
+            .is_some_and(|head| head.service() == Some(Service::Confirm))
             && !link.is_paused()
             && link.confirmation().is_awaited()
             && cx.has_passed(link.active_at(), GUARD_OVERDUE);
@@ -200,19 +224,34 @@ mod tests {
             (":2\r\n", 2, true, Confirmed::Yes),
             (":1\r\n", 2, true, Confirmed::No),
             (":2\r\n", 3, true, Confirmed::Pending),
-            ("-NOPERM no\r\n", 2, true, Confirmed::Forbidden { strict: true }),
+            (
+                "-NOPERM no\r\n",
+                2,
+                true,
+                Confirmed::Forbidden { strict: true },
+            ),
             ("-NOPERM no\r\n", 2, false, Confirmed::Yes),
         ] {
             let (mut bench, mut guard) = (Bench::new(), Guard::default());
             let client = bench.client(&[]);
             let own = bench.own_link(client);
             let (link, cx) = (&mut bench.pool[own], &mut bench.cx);
-            guard.set_terms(Some(topology::Guard { replicas: 2, strict }), cx.now);
+            guard.set_terms(
+                Some(topology::Guard {
+                    replicas: 2,
+                    strict,
+                }),
+                cx.now,
+            );
             guard.await_replicas(&bench.clients[client], link, cx);
             guard.seal(link, cx);
             assert!(link.output().ends_with(&write::words("WAIT 2 1000")));
             guard.set_terms(Some(topology::Guard { replicas, strict }), cx.now);
-            assert_eq!(guard.handle_wait(link, answer.as_bytes(), false, cx), confirmed, "{answer}");
+            assert_eq!(
+                guard.handle_wait(link, answer.as_bytes(), false, cx),
+                confirmed,
+                "{answer}"
+            );
         }
     }
 }

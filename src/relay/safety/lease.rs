@@ -22,7 +22,11 @@ pub(super) struct Lease {
 
 impl Lease {
     pub fn new(needed: bool, now: Instant) -> Self {
-        Self { needed, until: now, renew_at: Some(now) }
+        Self {
+            needed,
+            until: now,
+            renew_at: Some(now),
+        }
     }
 
     /// Whether a write that was answered at this time came before any promotion.
@@ -59,7 +63,9 @@ mod tests {
         for (gate_open, lasts) in [(true, LEASE), (false, Duration::ZERO)] {
             let mut lease = Lease::new(true, now);
             lease.grant(now, gate_open);
-            assert!(lease.covers(now + lasts) && !lease.covers(now + lasts + Duration::from_nanos(1)));
+            assert!(
+                lease.covers(now + lasts) && !lease.covers(now + lasts + Duration::from_nanos(1))
+            );
         }
     }
 }

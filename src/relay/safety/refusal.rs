@@ -26,7 +26,11 @@ pub(in crate::relay) struct Expectation {
     pub new_master: bool,
 }
 
-pub(in crate::relay) fn classify(sent: Sent, frame: &[u8], expected: Expectation) -> Option<Refusal> {
+pub(in crate::relay) fn classify(
+    sent: Sent,
+    frame: &[u8],
+    expected: Expectation,
+) -> Option<Refusal> {
     let last = reply::last_error(frame, sent.preface)?;
     let judge = |error| judge(error, sent, expected);
     if sent.command.class() != Class::Exec {
@@ -35,7 +39,9 @@ pub(in crate::relay) fn classify(sent: Sent, frame: &[u8], expected: Expectation
     ServerError::classify(last).filter(|&error| error == ServerError::ExecAbort)?;
     match ServerError::cause_of_abort(last) {
         Some(cause) => judge(cause),
-        None => reply::frames(frame).filter_map(ServerError::classify).find_map(judge),
+        None => reply::frames(frame)
+            .filter_map(ServerError::classify)
+            .find_map(judge),
     }
 }
 
@@ -46,8 +52,12 @@ fn judge(error: ServerError, sent: Sent, expected: Expectation) -> Option<Refusa
         ServerError::MasterDown => Some(Refusal::Replica),
         _ if expected.read_only => None,
         ServerError::ReadOnly | ServerError::Redirect => Some(Refusal::Replica),
-        ServerError::ReadOnlyInScript if matches!(class, Class::Script { .. }) => Some(Refusal::Replica),
-        ServerError::Demoted if sent.mode == Mode::Exclusive || class == Class::Wait => Some(Refusal::Replica),
+        ServerError::ReadOnlyInScript if matches!(class, Class::Script { .. }) => {
+            Some(Refusal::Replica)
+        }
+        ServerError::Demoted if sent.mode == Mode::Exclusive || class == Class::Wait => {
+            Some(Refusal::Replica)
+        }
         ServerError::NoReplicas if expected.new_master => Some(Refusal::NoReplicas),
         _ => None,
     }
@@ -66,12 +76,32 @@ mod tests {
         for (lines, frame, read_only, refusal) in [
             (set, "-READONLY no\r\n", false, Some(Refusal::Replica)),
             (set, "-READONLY no\r\n", true, None),
-            (set, "-NOREPLICAS Not enough good replicas to write.\r\n", false, None),
+            (
+                set,
+                "-NOREPLICAS Not enough good replicas to write.\r\n",
+                false,
+                None,
+            ),
             (transaction, aborted, false, Some(Refusal::Replica)),
-            (transaction, "+OK\r\n+QUEUED\r\n*1\r\n-READONLY no\r\n", false, None),
+            (
+                transaction,
+                "+OK\r\n+QUEUED\r\n*1\r\n-READONLY no\r\n",
+                false,
+                None,
+            ),
         ] {
-            let (key, expected) = (bench.client(lines), Expectation { read_only, new_master: false });
-            assert_eq!(classify(bench.plan(key).sent(key), frame.as_bytes(), expected), refusal, "{frame}");
+            let (key, expected) = (
+                bench.client(lines),
+                Expectation {
+                    read_only,
+                    new_master: false,
+                },
+            );
+            assert_eq!(
+                classify(bench.plan(key).sent(key), frame.as_bytes(), expected),
+                refusal,
+                "{frame}"
+            );
         }
     }
 }

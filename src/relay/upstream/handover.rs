@@ -24,11 +24,20 @@ pub(in crate::relay) struct Handover {
 
 impl Handover {
     pub fn begin(subscribers: BTreeSet<ClientKey>, now: Instant) -> Self {
-        Self { began: Some(now), pause: None, restoring: subscribers }
+        Self {
+            began: Some(now),
+            pause: None,
+            restoring: subscribers,
+        }
     }
 
     /// `last_acknowledged` is when the former master answered the last write that succeeded.
-    pub fn open_account(&mut self, upstream: &Upstream, last_acknowledged: Option<Instant>, now: Instant) {
+    pub fn open_account(
+        &mut self,
+        upstream: &Upstream,
+        last_acknowledged: Option<Instant>,
+        now: Instant,
+    ) {
         self.pause = Some(Pause {
             generation: upstream.generation(),
             stalled_since: upstream.outage().stalled_since(),
@@ -45,7 +54,11 @@ impl Handover {
     /// Until when a PUBLISH must wait for subscribers to follow the switch, if it still must.
     #[inline]
     pub fn publishers_wait_until(&self, now: Instant) -> Option<Instant> {
-        let span = if self.restoring.is_empty() { RESUBSCRIBE } else { STRAGGLERS };
+        let span = if self.restoring.is_empty() {
+            RESUBSCRIBE
+        } else {
+            STRAGGLERS
+        };
         Some(self.began? + span).filter(|until| now < *until)
     }
 
@@ -83,7 +96,11 @@ impl Handover {
     pub fn report(&mut self, upstream: &mut Upstream, cx: &mut Context) {
         if let Some(pause) = self.pause.take() {
             upstream.outage_mut().end_stall();
-            let pause = Pause { resumed_at: cx.now, cost: cx.take_outage_cost(), ..pause };
+            let pause = Pause {
+                resumed_at: cx.now,
+                cost: cx.take_outage_cost(),
+                ..pause
+            };
             cx.schedule.emit(Event::Signal(Signal::Resumed(pause)));
         }
     }
@@ -97,20 +114,32 @@ mod tests {
 
     #[test]
     fn publishers_wait_for_subscribers_and_the_account_for_links() {
-        let (Bench { mut upstream, mut cx, .. }, [subscriber]) = (Bench::new(), client_keys());
+        let (
+            Bench {
+                mut upstream,
+                mut cx,
+                ..
+            },
+            [subscriber],
+        ) = (Bench::new(), client_keys());
         let mut handover = Handover::begin([subscriber].into(), cx.now);
         handover.open_account(&upstream, None, cx.now);
         cx.count(|cost| cost.held = 2);
         cx.schedule.wait(subscriber, Stall::Link(WaitFor::OwnLink));
         handover.report_if_resumed(&mut upstream, &mut cx);
         assert_eq!(cx.schedule.next_event(), None);
-        assert_eq!(handover.publishers_wait_until(cx.now), Some(cx.now + STRAGGLERS));
+        assert_eq!(
+            handover.publishers_wait_until(cx.now),
+            Some(cx.now + STRAGGLERS)
+        );
 
         cx.schedule.stop_waiting(subscriber);
         handover.note_restored(subscriber, &mut cx);
         handover.report_if_resumed(&mut upstream, &mut cx);
         let event = cx.schedule.next_event();
-        assert!(matches!(event, Some(Event::Signal(Signal::Resumed(pause))) if pause.cost.held == 2));
+        assert!(
+            matches!(event, Some(Event::Signal(Signal::Resumed(pause))) if pause.cost.held == 2)
+        );
         assert_eq!(handover.publishers_wait_until(cx.now + RESUBSCRIBE), None);
     }
 }

@@ -65,7 +65,10 @@ impl Outage {
     }
 
     pub fn note_stall(&mut self, since: Instant) {
-        self.stalled_since = Some(self.stalled_since.map_or(since, |earlier| earlier.min(since)));
+        self.stalled_since = Some(
+            self.stalled_since
+                .map_or(since, |earlier| earlier.min(since)),
+        );
     }
 
     #[inline]
@@ -78,7 +81,8 @@ impl Outage {
         let silent = self.answered_at <= since;
         let was = (self.failing, self.unreachable);
         match stall {
-            Stall::Link(WaitFor::Redirect(_) | WaitFor::Kill) => {}
+            Stall::Link(WaitFor::Redirect(_) | WaitFor::Kill)
+            | Stall::Held(WaitFor::Subscribers) => {}
             Stall::Link(_) if silent => (self.failing, self.unreachable) = (true, true),
             Stall::Held(_) => self.failing = true,
             _ => {}
@@ -127,7 +131,9 @@ impl Outage {
     }
 
     pub fn note_busy(&mut self, profile: ProfileKey, error: &[u8]) {
-        let (_, profiles) = self.busy.get_or_insert_with(|| (error.to_vec(), Vec::new()));
+        let (_, profiles) = self
+            .busy
+            .get_or_insert_with(|| (error.to_vec(), Vec::new()));
         if !profiles.contains(&profile) {
             profiles.push(profile);
         }
@@ -166,7 +172,9 @@ mod tests {
         let cx = &mut Bench::new().cx;
         let mut outage = Outage::new(cx.now);
         outage.back_off(cx);
-        client_keys::<100>().map(|client| cx.schedule.wait(client, Stall::Held(WaitFor::Redial)));
+        for client in client_keys::<100>() {
+            cx.schedule.wait(client, Stall::Held(WaitFor::Redial));
+        }
         let woken = |cx: &mut Context| from_fn(|| cx.schedule.next_woken()).count();
         outage.send_scouts(cx);
         assert_eq!(woken(cx), 0);

@@ -18,7 +18,10 @@ pub(in crate::relay) struct Replicas {
 
 impl Replicas {
     pub(super) fn new(listed: &[Address]) -> Self {
-        let mut replicas = Self { listed: Vec::new(), shunned: Vec::new() };
+        let mut replicas = Self {
+            listed: Vec::new(),
+            shunned: Vec::new(),
+        };
         replicas.set_listed(listed);
         replicas
     }
@@ -36,7 +39,9 @@ impl Replicas {
     /// every proxy makes the same choice. `None` stands for the master.
     pub fn choose(&self, key: u64) -> Option<Arc<Address>> {
         let rank = |(_, fingerprint): &&(_, u64)| mix(fingerprint ^ mix(key));
-        self.usable().max_by_key(rank).map(|(address, _)| Arc::clone(address))
+        self.usable()
+            .max_by_key(rank)
+            .map(|(address, _)| Arc::clone(address))
     }
 
     /// Returns whether that is news.
@@ -50,7 +55,10 @@ impl Replicas {
 
     /// Returns whether any replica may be tried again.
     pub fn pardon(&mut self, now: Instant) -> bool {
-        self.shunned.extract_if(.., |(_, since)| now >= *since + SHUN).count() > 0
+        self.shunned
+            .extract_if(.., |(_, since)| now >= *since + SHUN)
+            .count()
+            > 0
     }
 
     fn is_shunned(&self, replica: &Address) -> bool {
@@ -58,7 +66,9 @@ impl Replicas {
     }
 
     fn usable(&self) -> impl Iterator<Item = &(Arc<Address>, u64)> {
-        self.listed.iter().filter(|(address, _)| !self.is_shunned(address))
+        self.listed
+            .iter()
+            .filter(|(address, _)| !self.is_shunned(address))
     }
 }
 
@@ -78,9 +88,14 @@ mod tests {
 
     #[test]
     fn clients_spread_evenly_and_only_those_of_a_shunned_replica_move() {
-        let (listed, now) = (["a:1", "b:1", "c:1"].map(|it| it.parse().unwrap()), Instant::now());
+        let (listed, now) = (
+            ["a:1", "b:1", "c:1"].map(|it| it.parse().unwrap()),
+            Instant::now(),
+        );
         let mut replicas = Replicas::new(&listed);
-        let choices = |replicas: &Replicas| -> Vec<_> { (0..900).flat_map(|key| replicas.choose(key)).collect() };
+        let choices = |replicas: &Replicas| -> Vec<_> {
+            (0..900).flat_map(|key| replicas.choose(key)).collect()
+        };
         let before = choices(&replicas);
         for replica in &listed {
             let share = before.iter().filter(|chosen| ***chosen == *replica).count();

@@ -51,7 +51,11 @@ enum Source {
 
 impl ReplyLimit {
     pub fn new() -> Self {
-        Self { limit: None, asking: Asking::Due, source: Source::Anyone }
+        Self {
+            limit: None,
+            asking: Asking::Due,
+            source: Source::Anyone,
+        }
     }
 
     #[inline]
@@ -65,7 +69,12 @@ impl ReplyLimit {
     }
 
     /// Asks on a shared link if that is due. The first requests of all wait for the answer.
-    pub fn ask(&mut self, link: &mut Link, profile: &Profile, cx: &mut Context) -> Result<(), Stall> {
+    pub fn ask(
+        &mut self,
+        link: &mut Link,
+        profile: &Profile,
+        cx: &mut Context,
+    ) -> Result<(), Stall> {
         let eligible = match &self.source {
             Source::Anyone => true,
             Source::User(user) => user == profile.login.user(),
@@ -74,7 +83,11 @@ impl ReplyLimit {
         if self.asking == Asking::Due && eligible {
             self.asking = Asking::InFlight(0, Limit::None);
             for name in SETTINGS {
-                link.send_internal(Service::ReplyLimit, &write::request(&["CONFIG", "GET", name]), cx);
+                link.send_internal(
+                    Service::ReplyLimit,
+                    &write::request(&["CONFIG", "GET", name]),
+                    cx,
+                );
             }
         }
         self.limit.map(drop).ok_or(Stall::Link(WaitFor::ReplyLimit))
@@ -94,7 +107,9 @@ impl ReplyLimit {
         match ServerError::classify(answer) {
             None => (self.limit, self.source) = (Some(worst), Source::User(user.to_vec())),
             Some(error) if error.is_transient() => self.limit = self.limit.or(Some(worst)),
-            Some(_) if user == b"default" => (self.limit, self.source) = (self.limit.max(Some(worst)), Source::Nobody),
+            Some(_) if user == b"default" => {
+                (self.limit, self.source) = (self.limit.max(Some(worst)), Source::Nobody)
+            }
             Some(_) => {
                 self.limit = self.limit.max(Some(worst));
                 self.source = Source::User(b"default".to_vec());
@@ -130,12 +145,19 @@ fn read(answer: &[u8]) -> Limit {
         return Limit::Unknown;
     }
     // A server that lacks the setting answers with an empty list.
-    let value = reply::elements(answer).nth(1).and_then(reply::text).unwrap_or(b"0");
+    let value = reply::elements(answer)
+        .nth(1)
+        .and_then(reply::text)
+        .unwrap_or(b"0");
     let limits = match value.strip_prefix(b"normal ") {
         Some(classes) => classes.split(|&byte| byte == b' ').take(2).collect(),
         None => vec![value],
     };
-    if limits.iter().all(|&limit| limit == b"0") { Limit::None } else { Limit::Set }
+    if limits.iter().all(|&limit| limit == b"0") {
+        Limit::None
+    } else {
+        Limit::Set
+    }
 }
 
 #[cfg(test)]
@@ -150,7 +172,10 @@ mod tests {
     #[test]
     fn only_a_limit_on_normal_clients_counts() {
         for (value, limit) in [
-            ("normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60", Limit::None),
+            (
+                "normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60",
+                Limit::None,
+            ),
             ("normal 33554432 0 0 slave 0 0 0", Limit::Set),
             ("normal 0 8388608 60 slave 0 0 0", Limit::Set),
             ("0", Limit::None),
@@ -168,9 +193,14 @@ mod tests {
         let (key, mut limit) = (bench.own_link(client), ReplyLimit::new());
         let ((link, profile), cx) = (bench.pool.with_profile(key), &mut bench.cx);
         assert!(limit.ask(link, profile, cx).is_err());
-        SETTINGS.map(|_| limit.handle_reply(b"-NOPERM no\r\n", profile, cx));
+        for _ in SETTINGS {
+            limit.handle_reply(b"-NOPERM no\r\n", profile, cx);
+        }
         limit.age(cx.now + ASK_EVERY);
         assert!(limit.is_settled() && limit.ask(link, profile, cx).is_ok());
-        assert_eq!((limit.get(), link.log().entries().len()), (Limit::Unknown, SETTINGS.len()));
+        assert_eq!(
+            (limit.get(), link.log().entries().len()),
+            (Limit::Unknown, SETTINGS.len())
+        );
     }
 }

@@ -61,7 +61,11 @@ impl Batch {
     #[inline]
     pub fn handle_read(&mut self, now: Instant) {
         if let Distance::Measuring(sent) = self.distance {
-            self.distance = if now < sent + NEAR { Distance::Near } else { Distance::Unknown };
+            self.distance = if now < sent + NEAR {
+                Distance::Near
+            } else {
+                Distance::Unknown
+            };
         }
     }
 }
@@ -76,8 +80,12 @@ mod tests {
     fn requests_gather_behind_a_whole_write_to_a_near_master_and_never_behind_a_partial_one() {
         for (round_trip, taken, gathers) in [(50, 8, true), (500, 8, false), (50, 6, false)] {
             let (mut batch, mut log, now) = (Batch::default(), Log::default(), Instant::now());
-            let mut add = |batch: &mut Batch, log: &mut Log| {
-                log.push(Origin::Proxy(Service::Hello), b"four", &mut BufferPool::default());
+            let add = |batch: &mut Batch, log: &mut Log| {
+                log.push(
+                    Origin::Proxy(Service::Hello),
+                    b"four",
+                    &mut BufferPool::default(),
+                );
                 batch.add_run();
             };
             (0..2).for_each(|_| add(&mut batch, &mut log));
@@ -85,7 +93,11 @@ mod tests {
             log.handle_written(taken, false);
             batch.handle_read(now + Duration::from_micros(round_trip));
             add(&mut batch, &mut log);
-            assert_eq!(batch.is_gathering(&log), gathers, "{round_trip} µs, {taken} bytes");
+            assert_eq!(
+                batch.is_gathering(&log),
+                gathers,
+                "{round_trip} µs, {taken} bytes"
+            );
         }
     }
 }

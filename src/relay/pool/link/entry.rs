@@ -21,7 +21,9 @@ pub(in crate::relay) enum Origin {
     For(ClientKey, Aux),
     Proxy(Service),
     /// Nobody wants the reply, nor the `preface` replies before it.
-    Discard { preface: u32 },
+    Discard {
+        preface: u32,
+    },
 }
 
 /// A client's request. All that decides its fate is fixed when it is put on the link.
@@ -57,6 +59,8 @@ bitflags! {
         const TIMED = 1 << 3;
         /// Its reply may show that Redis has accepted a script that is new to the proxy.
         const NEW_SCRIPT = 1 << 4;
+        /// It is an EXEC whose commands have changed the session.
+        const CHANGES_SESSION = 1 << 5;
     }
 }
 

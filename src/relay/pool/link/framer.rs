@@ -65,7 +65,9 @@ impl Framer {
     /// streaming.
     #[inline]
     pub fn whole_reply(&mut self, input: &[u8]) -> Option<usize> {
-        let mut frame = self.partial.unwrap_or(PartialFrame::new(Scanner::replies(1)));
+        let mut frame = self
+            .partial
+            .unwrap_or(PartialFrame::new(Scanner::replies(1)));
         match frame.scanner.scan(&input[frame.scanned..]).ok()? {
             Progress::Done(end) => {
                 self.partial = None;
@@ -104,7 +106,11 @@ impl Framer {
 impl PartialFrame {
     #[inline]
     fn new(scanner: Scanner) -> Self {
-        Self { scanner, scanned: 0, stream: None }
+        Self {
+            scanner,
+            scanned: 0,
+            stream: None,
+        }
     }
 }
 
@@ -134,7 +140,10 @@ mod tests {
         assert_eq!(framer.next(&frame[..8], 0), Frame::Partial);
         assert_eq!(framer.whole_reply(frame), Some(11));
 
-        let stream = Stream { to: None, is_push: false };
+        let stream = Stream {
+            to: None,
+            is_push: false,
+        };
         assert_eq!(framer.next(&frame[..6], 1), Frame::Partial);
         assert_eq!(framer.begin_stream(stream), 6);
         assert_eq!(framer.next(&frame[6..8], 1), Frame::Chunk(stream, 2));

@@ -116,7 +116,12 @@ impl Log {
     /// Whether it has a client's request of which the socket has taken nothing.
     pub fn has_unsent_request(&self) -> bool {
         let mut unwritten = self.unwritten();
-        let untouched = |entry: &&Entry| unwritten.checked_sub(entry.length).map(|rest| unwritten = rest).is_some();
+        let untouched = |entry: &&Entry| {
+            unwritten
+                .checked_sub(entry.length)
+                .map(|rest| unwritten = rest)
+                .is_some()
+        };
         (self.entries.iter().rev().take_while(untouched)).any(|entry| entry.request().is_some())
     }
 
@@ -126,14 +131,31 @@ impl Log {
 
     pub(super) fn push(&mut self, origin: Origin, request: &[u8], buffers: &mut BufferPool) {
         self.bytes.append(request, buffers);
-        self.enter(Entry { length: request.len(), origin });
+        self.enter(Entry {
+            length: request.len(),
+            origin,
+        });
     }
 
     /// Takes a job from the head of a client's inbox, and the plain reads and writes behind it.
     #[inline]
-    pub(super) fn push_run(&mut self, client: &mut Client, first: Sent, length: usize, reach: Reach, cx: &mut Context) -> Run {
-        self.entries.push_back(Entry { length, origin: Origin::Client(first) });
-        let mut run = Run { count: 1, length, wrote: first.writes() };
+    pub(super) fn push_run(
+        &mut self,
+        client: &mut Client,
+        first: Sent,
+        length: usize,
+        reach: Reach,
+        cx: &mut Context,
+    ) -> Run {
+        self.entries.push_back(Entry {
+            length,
+            origin: Origin::Client(first),
+        });
+        let mut run = Run {
+            count: 1,
+            length,
+            wrote: first.writes(),
+        };
         let inbox = &client.inbox()[..];
         let muted = first.flags & Flags::MUTED;
         while run.count < reach.requests && run.length < inbox.len().min(reach.bytes) {
@@ -146,8 +168,16 @@ impl Log {
                 Class::Write if reach.writes => muted | Flags::WRITES,
                 _ => break,
             };
-            let sent = Sent { command, flags, preface: 0, ..first };
-            self.entries.push_back(Entry { length, origin: Origin::Client(sent) });
+            let sent = Sent {
+                command,
+                flags,
+                preface: 0,
+                ..first
+            };
+            self.entries.push_back(Entry {
+                length,
+                origin: Origin::Client(sent),
+            });
             run.add(length, sent.writes());
         }
         client.move_requests(&mut self.bytes, run.length, run.count + first.preface, cx);
@@ -202,9 +232,17 @@ impl Log {
 
     /// Removes a client's ordinary requests from the head, for as long as `answered` finds a reply.
     #[inline]
-    pub(super) fn pop_run(&mut self, client: ClientKey, cx: &mut Context, mut answered: impl FnMut(Sent) -> bool) -> Run {
+    pub(super) fn pop_run(
+        &mut self,
+        client: ClientKey,
+        cx: &mut Context,
+        mut answered: impl FnMut(Sent) -> bool,
+    ) -> Run {
         let mut run = Run::default();
-        while let Some(&Entry { length, origin: Origin::Client(sent) }) = self.entries.front()
+        while let Some(&Entry {
+            length,
+            origin: Origin::Client(sent),
+        }) = self.entries.front()
             && sent.client == client
             && sent.is_ordinary()
             && answered(sent)
@@ -220,7 +258,12 @@ impl Log {
 
     /// Takes clients' entries off; `chosen` is also told whether the socket has begun to take the
     /// entry. If it has, the bytes stay behind, to have their reply discarded.
-    pub(super) fn recall(&mut self, chosen: impl Fn(&Entry, bool) -> bool, open: bool, buffers: &mut BufferPool) -> Recall {
+    pub(super) fn recall(
+        &mut self,
+        chosen: impl Fn(&Entry, bool) -> bool,
+        open: bool,
+        buffers: &mut BufferPool,
+    ) -> Recall {
         let former = std::mem::take(self);
         let (mut entries, mut start) = (Vec::new(), 0);
         for entry in former.entries {
@@ -230,7 +273,9 @@ impl Log {
             let mut origin = entry.origin;
             if entry.client().is_some() && chosen(&entry, taken > 0) {
                 entries.push((entry, range.clone(), taken == entry.length));
-                origin = Origin::Discard { preface: entry.preface() };
+                origin = Origin::Discard {
+                    preface: entry.preface(),
+                };
                 if taken == 0 {
                     continue;
                 }
@@ -243,7 +288,10 @@ impl Log {
                 }
             }
         }
-        Recall { bytes: former.bytes, entries }
+        Recall {
+            bytes: former.bytes,
+            entries,
+        }
     }
 
     /// Gives back memory while it owes nothing.
@@ -264,12 +312,25 @@ impl Log {
 
     pub fn is_consistent(&self, tunnel: bool) -> bool {
         let total: usize = self.entries.iter().map(|entry| entry.length).sum();
-        let confirms = self.entries.iter().filter(|entry| entry.service() == Some(Service::Confirm));
-        let lengths = if tunnel { self.is_empty() } else { total == self.bytes.len() };
+        let confirms = self
+            .entries
+            .iter()
+            .filter(|entry| entry.service() == Some(Service::Confirm));
+        let lengths = if tunnel {
+            self.is_empty()
+        } else {
+            total == self.bytes.len()
+        };
         lengths
-            && [self.written, self.barrier.unwrap_or(self.written), self.bytes.len()].is_sorted()
+            && [
+                self.written,
+                self.barrier.unwrap_or(self.written),
+                self.bytes.len(),
+            ]
+            .is_sorted()
             && confirms.count() == usize::from(self.has_barrier())
-            && self.entries.iter().filter(|entry| is_wait(entry)).count() == self.waits_in_flight as usize
+            && self.entries.iter().filter(|entry| is_wait(entry)).count()
+                == self.waits_in_flight as usize
     }
 
     fn enter(&mut self, entry: Entry) {
@@ -338,8 +399,19 @@ mod tests {
         let (key, mut log) = (bench.client(lines), Log::default());
         let job = bench.plan(key);
         let bounds = Bounds::new(usize::MAX, true);
-        let reach = Reach { requests: 100, bytes: usize::MAX, bounds, writes };
-        let run = log.push_run(&mut bench.clients[key], job.sent(key), job.length, reach, &mut bench.cx);
+        let reach = Reach {
+            requests: 100,
+            bytes: usize::MAX,
+            bounds,
+            writes,
+        };
+        let run = log.push_run(
+            &mut bench.clients[key],
+            job.sent(key),
+            job.length,
+            reach,
+            &mut bench.cx,
+        );
         (log, run)
     }
 
@@ -347,7 +419,10 @@ mod tests {
     fn a_run_ends_before_the_first_request_that_may_not_follow() {
         let (bench, lines) = (&mut Bench::new(), ["GET a", "GET b", "SET a 1", "MULTI"]);
         let runs = [false, true].map(|writes| log_with(bench, &lines, writes).1);
-        assert_eq!(runs.map(|run| (run.count, run.wrote)), [(2, false), (3, true)]);
+        assert_eq!(
+            runs.map(|run| (run.count, run.wrote)),
+            [(2, false), (3, true)]
+        );
     }
 
     #[test]
@@ -359,7 +434,10 @@ mod tests {
         log.handle_written(4, false);
         assert_eq!(log.writable(), b"");
         log.pop(cx);
-        assert_eq!((log.writable(), log.is_consistent(false)), (&b"hello"[..], true));
+        assert_eq!(
+            (log.writable(), log.is_consistent(false)),
+            (&b"hello"[..], true)
+        );
     }
 
     #[test]
