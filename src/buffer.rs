@@ -6,7 +6,9 @@ use std::ops::{Deref, Range};
 pub const LARGE: usize = 64 * 1024;
 /// The most that one read takes, so that what it brings is still in cache when it is written.
 pub const READ: usize = 4 * LARGE;
-const SMALL: usize = 512;
+/// The capacity of a new buffer on each shelf of the pool. Only those of the last grow, so a few
+/// bytes never get a buffer of many times their size.
+const SIZES: [usize; 4] = [512, 4096, LARGE / 4, LARGE];
 const CACHE_LINE: usize = 64;
 /// A larger buffer is freed, not pooled.
 const LARGEST: usize = 8 << 20;
@@ -23,8 +25,7 @@ pub struct Buffer {
 /// Spare buffers. What goes unused between two calls of [`BufferPool::trim`] is freed.
 #[derive(Debug)]
 pub struct BufferPool {
-    small: Shelf,
-    large: Shelf,
+    shelves: [Shelf; SIZES.len()],
     /// For each shelf.
     limit: usize,
 }
@@ -130,10 +131,17 @@ impl Buffer {
     /// Like [`Buffer::release`], and keeps a few bytes from pinning a large buffer.
     #[inline]
     pub fn shrink(&mut self, pool: &mut BufferPool) {
-        if self.bytes.capacity() >= LARGE && self.len() < self.bytes.capacity() / 16 {
-            self.move_to(pool.take(false), pool);
+        if self.is_empty() {
+            self.release(pool);
+        } else if self.bytes.capacity() >= LARGE && self.len() < self.bytes.capacity() / 16 {
+            // A buffer from the last shelf could be as large as this one.
+            let smaller = if self.len() <= LARGE / 4 {
+                pool.take(self.len())
+            } else {
+                Vec::new()
+            };
+            self.move_to(smaller, pool);
         }
-        self.release(pool);
     }
 
     fn move_to(&mut self, mut bytes: Vec<u8>, pool: &mut BufferPool) {
@@ -143,9 +151,9 @@ impl Buffer {
 
     fn make_room(&mut self, wanted: usize, pool: &mut BufferPool) {
         let needed = self.len() + wanted;
-        let large = needed >= LARGE / 4;
-        if self.bytes.capacity() == 0 || (large && self.bytes.capacity() < LARGE) {
-            self.move_to(pool.take(large), pool);
+        // Bytes that fill most of a small buffer move up a shelf, so that moving them stays rare.
+        if self.bytes.capacity() < LARGE {
+            self.move_to(pool.take(needed + self.len()), pool);
         } else if self.head >= self.len() {
             // The bytes moved are no more than those consumed, so the cost stays linear.
             self.bytes.drain(..std::mem::take(&mut self.head));
@@ -157,8 +165,7 @@ impl Buffer {
 impl Default for BufferPool {
     fn default() -> Self {
         Self {
-            small: Shelf::default(),
-            large: Shelf::default(),
+            shelves: Default::default(),
             limit: SHELF,
         }
     }
@@ -171,16 +178,15 @@ impl BufferPool {
     }
 
     pub fn capacity(&self) -> usize {
-        self.small.capacity + self.large.capacity
+        self.shelves.iter().map(|shelf| shelf.capacity).sum()
     }
 
     pub fn clear(&mut self) {
-        self.small = Shelf::default();
-        self.large = Shelf::default();
+        self.shelves = Default::default();
     }
 
     pub fn trim(&mut self) {
-        for shelf in [&mut self.small, &mut self.large] {
+        for shelf in &mut self.shelves {
             shelf.spare.drain(..shelf.unused);
             shelf.spare.shrink_to_fit();
             shelf.capacity = shelf.spare.iter().map(Vec::capacity).sum();
@@ -189,14 +195,14 @@ impl BufferPool {
     }
 
     #[inline]
-    fn take(&mut self, large: bool) -> Vec<u8> {
-        let shelf = if large {
-            &mut self.large
-        } else {
-            &mut self.small
-        };
+    fn take(&mut self, needed: usize) -> Vec<u8> {
+        let index = SIZES
+            .iter()
+            .position(|&size| size >= needed)
+            .unwrap_or(SIZES.len() - 1);
+        let shelf = &mut self.shelves[index];
         let Some(bytes) = shelf.spare.pop() else {
-            return Vec::with_capacity(if large { LARGE } else { SMALL });
+            return Vec::with_capacity(SIZES[index]);
         };
         shelf.capacity -= bytes.capacity();
         shelf.unused = shelf.unused.min(shelf.spare.len());
@@ -205,10 +211,16 @@ impl BufferPool {
 
     #[inline]
     fn put(&mut self, mut bytes: Vec<u8>) {
-        let shelf = match bytes.capacity() {
-            SMALL..LARGE => &mut self.small,
-            LARGE..=LARGEST => &mut self.large,
-            _ => return,
+        let fits = |&size: &usize| {
+            size == bytes.capacity()
+                || (size == LARGE && (LARGE..=LARGEST).contains(&bytes.capacity()))
+        };
+        let Some(shelf) = SIZES
+            .iter()
+            .position(fits)
+            .map(|index| &mut self.shelves[index])
+        else {
+            return;
         };
         if shelf.capacity + bytes.capacity() <= self.limit {
             bytes.clear();
@@ -252,7 +264,7 @@ mod tests {
             buffer.clear();
             buffer.release(&mut pool);
         }
-        assert_eq!((pool.small.spare.len(), pool.large.spare.len()), (1, 1));
+        assert_eq!(pool.shelves.map(|shelf| shelf.spare.len()), [0, 1, 0, 1]);
     }
 
     #[test]
@@ -272,8 +284,8 @@ mod tests {
         let mut pool = BufferPool::default();
         pool.put(Vec::with_capacity(LARGE));
         pool.trim();
-        assert_eq!(pool.large.capacity, LARGE);
+        assert_eq!(pool.capacity(), LARGE);
         pool.trim();
-        assert_eq!(pool.large.capacity, 0);
+        assert_eq!(pool.capacity(), 0);
     }
 }

@@ -1,6 +1,7 @@
 //! The process's dealings with its host: signals, resource limits and systemd.
 
 pub mod cgroup;
+pub mod heap;
 
 use std::io;
 

@@ -248,8 +248,10 @@ impl<T: Transport> Pump<T> {
             return;
         };
         let (written, outcome) = connection.write(self.relay.client_output(key));
-        self.relay
-            .handle_client_wrote(key, written, connection.is_blocked());
+        let full = connection
+            .is_blocked()
+            .then(|| connection.socket().buffer_size());
+        self.relay.handle_client_wrote(key, written, full);
         if outcome.is_err() {
             self.relay.handle_client_error(key);
         }

@@ -95,6 +95,8 @@ pub enum Event {
     HandshakeRefused(String),
     /// An ACL keeps the split-brain guard from working.
     WaitRefused,
+    /// A burst is over, and the allocator has its memory.
+    MemoryFreed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -306,20 +308,25 @@ impl Relay {
         self.clients[key].outbox().sendable()
     }
 
-    /// The socket took this much of the output, which may be none, and may be `full`. Call it for
-    /// every client that was polled.
+    /// The socket took this much of the output, which may be none. If it is `full`, that says how much
+    /// it buffers in this process. Call it for every client that was polled.
     #[inline]
-    pub(crate) fn handle_client_wrote(&mut self, key: ClientKey, length: usize, full: bool) {
+    pub(crate) fn handle_client_wrote(
+        &mut self,
+        key: ClientKey,
+        length: usize,
+        full: Option<usize>,
+    ) {
         let (client, cx) = (&mut self.clients[key], &mut self.cx);
         let was_jammed = client.outbox().is_jammed();
         client
             .outbox_mut()
             .handle_sent(length, full, cx.now, &mut cx.buffers);
         cx.stats.bytes_to_clients += length as u64;
-        if was_jammed && (length > 0 || !full) {
+        if was_jammed && (length > 0 || full.is_none()) {
             self.sweeps.note_activity();
             self.resume_links_of(key);
-            if !full {
+            if full.is_none() {
                 // It may have kept its own link only for that.
                 self.cx.schedule.wake(key);
             }

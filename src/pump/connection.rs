@@ -20,6 +20,11 @@ pub trait Socket {
 
     /// Shuts the sending side.
     fn poll_shutdown(&mut self) -> Poll<io::Result<()>>;
+
+    /// How much it holds in this process while it is full.
+    fn buffer_size(&self) -> usize {
+        0
+    }
 }
 
 pub(super) struct Connection<S> {

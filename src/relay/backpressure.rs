@@ -99,7 +99,7 @@ mod tests {
         let client = &mut clients[key];
         client
             .outbox_mut()
-            .handle_sent(0, true, cx.now, &mut cx.buffers);
+            .handle_sent(0, Some(0), cx.now, &mut cx.buffers);
         assert!(!pauses_client(client, pool));
         pool.move_client(client, pool.profiles().initial());
         assert!(pauses_client(client, pool));

@@ -23,6 +23,8 @@ const NEGLIGIBLE: usize = 1024;
 const ALLOWANCE: usize = LARGE;
 /// Other workers hear of a change once it is this large, or at the next sweep.
 const GRAIN: usize = 4 * LARGE;
+/// Less than this is not worth giving back to the system.
+const BURST: usize = 4 << 20;
 
 /// What all listeners of the process hold.
 #[derive(Debug, Default)]
@@ -57,6 +59,9 @@ pub(super) struct Budget {
     turn: Option<Turn>,
     /// Large senders that wait for their turn.
     throttled: KeyQueue<ClientKey>,
+    /// The most that this worker has held since the allocator was last told, and in this second.
+    peak: usize,
+    recent_peak: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -132,6 +137,8 @@ impl Budget {
             throttling: false,
             turn: None,
             throttled: KeyQueue::default(),
+            peak: 0,
+            recent_peak: 0,
         };
         budget.set_limits(limits, cx);
         budget
@@ -217,6 +224,14 @@ impl Budget {
         }
     }
 
+    /// Call it once a second. Returns whether far less was held in that second than before it.
+    pub fn is_burst_over(&mut self) -> bool {
+        let recent = std::mem::replace(&mut self.recent_peak, self.totals[2].own);
+        let over = self.peak >= recent + BURST;
+        self.peak = if over { recent } else { self.peak.max(recent) };
+        over
+    }
+
     pub fn is_throttling(&self) -> bool {
         self.throttling
     }
@@ -258,6 +273,7 @@ impl Budget {
         for (total, own) in self.totals.iter_mut().zip(parts) {
             total.own = own;
         }
+        self.recent_peak = self.recent_peak.max(self.totals[2].own);
     }
 
     fn exchange(&mut self) {
@@ -398,6 +414,10 @@ mod tests {
         }
         hold(bench, budget, second, 0);
         assert!(!budget.is_throttling() && !budget.is_exceeded());
+        assert_eq!(
+            [(); 3].map(|()| budget.is_burst_over()),
+            [false, true, false]
+        );
     }
 
     #[test]

@@ -340,6 +340,13 @@ impl Pool {
         self.reserved = Vec::new();
     }
 
+    /// Whether a sweep that is short of descriptors will find one to free.
+    pub fn has_unneeded_shared_link(&self) -> bool {
+        let unneeded = |link: &Link| self.profiles.clients(link.profile()) == 0;
+        self.links()
+            .any(|link| matches!(link.usage(), Use::Shared(_)) && unneeded(link))
+    }
+
     pub fn is_short_of_descriptors(&self) -> bool {
         self.descriptors.take(Purpose::Client).is_none()
     }

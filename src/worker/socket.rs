@@ -10,6 +10,9 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use crate::net::Stream;
 use crate::pump::Socket;
 
+/// rustls's limit on what it has taken and not yet sent.
+const TLS_BUFFER: usize = 64 * 1024;
+
 pub(super) struct TokioSocket {
     stream: Stream,
     /// Puts the socket's token on its task's ready list.
@@ -55,6 +58,14 @@ impl Socket for TokioSocket {
     #[inline]
     fn poll_flush(&mut self) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_flush(&mut Context::from_waker(&self.waker))
+    }
+
+    fn buffer_size(&self) -> usize {
+        if matches!(self.stream, Stream::Tls(_)) {
+            TLS_BUFFER
+        } else {
+            0
+        }
     }
 
     fn poll_shutdown(&mut self) -> Poll<io::Result<()>> {

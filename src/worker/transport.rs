@@ -121,6 +121,7 @@ impl Transport for TokioTransport {
             Event::Signal(signal) => self.feed.signal(signal),
             Event::Mail if self.peers.len() > 1 => broadcast(&self.peers, || Message::Mail),
             Event::Mail => {}
+            Event::MemoryFreed => crate::os::heap::release_free_pages(),
             Event::HandshakeRefused(error) => {
                 (self.warnings).warn(format!("Redis refused a client's link: {error}"));
             }

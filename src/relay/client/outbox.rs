@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use crate::buffer::{Buffer, BufferPool, LARGE};
+use crate::buffer::{Buffer, BufferPool};
 use crate::relay::errors;
 use crate::relay::key::LinkKey;
 
@@ -76,6 +76,8 @@ enum Flow {
         since: Instant,
         /// It has read while a link waited for it, so it is slow rather than stuck.
         reading: bool,
+        /// What it holds in this process, as TLS does.
+        buffered: usize,
     },
 }
 
@@ -96,10 +98,12 @@ impl Outbox {
         }
     }
 
-    /// A full socket stands for a buffer, since TLS has one behind it.
     #[inline]
     pub fn footprint(&self) -> usize {
-        let socket = if self.is_jammed() { LARGE } else { 0 };
+        let socket = match self.flow {
+            Flow::Jammed { buffered, .. } => buffered,
+            Flow::Open => 0,
+        };
         self.bytes.footprint() + self.withheld.len() * size_of::<Span>() + socket
     }
 
@@ -130,30 +134,23 @@ impl Outbox {
         }
     }
 
-    /// The socket took this much, and may be full.
+    /// The socket took this much, and may be `full` with some bytes in its own buffer.
     #[inline]
     pub fn handle_sent(
         &mut self,
         length: usize,
-        full: bool,
+        full: Option<usize>,
         now: Instant,
         buffers: &mut BufferPool,
     ) {
         self.bytes.consume(length);
         self.bytes.release(buffers);
         self.sent += length as u64;
-        self.flow = match self.flow {
-            _ if !full => Flow::Open,
-            Flow::Open => Flow::Jammed {
-                since: now,
-                reading: false,
-            },
-            Flow::Jammed { reading, .. } if length > 0 => Flow::Jammed {
-                since: now,
-                reading,
-            },
-            jammed => jammed,
-        };
+        self.flow = full.map_or(Flow::Open, |buffered| Flow::Jammed {
+            since: self.jammed_since().filter(|_| length == 0).unwrap_or(now),
+            reading: self.is_slow_reader(),
+            buffered,
+        });
     }
 
     #[inline]
@@ -352,7 +349,7 @@ mod tests {
         withhold(&mut outbox, 1, b"safe");
         outbox.begin_retry();
         outbox.append(b"refused", buffers);
-        outbox.handle_sent(3, false, Instant::now(), buffers);
+        outbox.handle_sent(3, None, Instant::now(), buffers);
         assert_eq!(outbox.sendable(), b"d");
 
         let withdrawn = outbox.withdraw(|reply| reply.preface == 0);

@@ -30,6 +30,8 @@ pub(in crate::relay) struct ScriptLoader {
     loaded: HashSet<u64, foldhash::fast::FixedState>,
     /// SCRIPT LOADs that are on a link.
     unanswered: usize,
+    /// No descriptor is left for any of the links that the next scripts need.
+    starved: bool,
 }
 
 impl ScriptLoader {
@@ -41,6 +43,7 @@ impl ScriptLoader {
             flushes: 0,
             loaded: HashSet::default(),
             unanswered: 0,
+            starved: false,
         }
     }
 
@@ -56,6 +59,10 @@ impl ScriptLoader {
             self.flushes = self.shared.scripts().flushes();
             self.due = self.shared.scripts().by_user();
             self.loaded.clear();
+            self.starved = false;
+        }
+        if self.starved && self.is_loading() {
+            return Err(Stall::Held(WaitFor::Descriptor));
         }
         if self.is_loading() {
             Err(upstream.stall(WaitFor::Scripts))
@@ -74,7 +81,7 @@ impl ScriptLoader {
         if self.flushes != self.shared.scripts().flushes() {
             self.due.clear();
         }
-        let mut waiting = Vec::new();
+        let (mut waiting, mut starved) = (Vec::new(), 0);
         while waiting.len() < USERS_AT_ONCE
             && let Some(mut scripts) = self.due.pop_front()
         {
@@ -92,7 +99,9 @@ impl ScriptLoader {
                 login,
                 ..Profile::default()
             });
-            let Ok(link) = pool.shared_link(profile, Lane::General, upstream, cx) else {
+            let link = pool.shared_link(profile, Lane::General, upstream, cx);
+            starved += usize::from(link == Err(Stall::Held(WaitFor::Descriptor)));
+            let Ok(link) = link else {
                 waiting.push(scripts);
                 continue;
             };
@@ -104,6 +113,13 @@ impl ScriptLoader {
                 pool[link].send_internal(Service::ScriptLoad, &request, cx);
                 self.unanswered += 1;
             }
+        }
+        // Links that are loading are closed afterwards, which frees their descriptors.
+        let lingering = || pool.has_unneeded_shared_link();
+        self.starved =
+            starved > 0 && starved == waiting.len() && self.unanswered == 0 && !lingering();
+        if self.starved {
+            cx.schedule.wake_waiting(WaitFor::Scripts);
         }
         waiting
             .into_iter()

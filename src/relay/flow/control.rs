@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::relay::Relay;
 use crate::relay::client::{Client, WithheldReply};
 use crate::relay::feature::{RemoteOp, read_only, wait};
 use crate::relay::handshake;
@@ -15,6 +14,7 @@ use crate::relay::pool::{Lane, Loss, Phase, Use};
 use crate::relay::safety::{self, Confirmed, fate};
 use crate::relay::schedule::WaitFor;
 use crate::relay::upstream::Handover;
+use crate::relay::{Event, Relay};
 use crate::session::Needs;
 use crate::stats::{CloseReason, Gauges};
 use crate::timing::STRAGGLERS;
@@ -190,6 +190,27 @@ impl Relay {
             }
         }
         self.follow_stuck_links();
+    }
+
+    /// Has a withheld pop whose link is gone confirmed on another.
+    pub(super) fn reconfirm_pop(&mut self, key: ClientKey) {
+        let client = &self.clients[key];
+        if client
+            .outbox()
+            .withheld_pop()
+            .is_some_and(|pop| self.pool.open(pop.link).is_none())
+            && self.safety.guard().is_armed()
+            && self.upstream.master_allows(Needs::default())
+            && let Ok(link) = self.own_link(key, client.profile(), false)
+            && !self.pool[link].log().has_barrier()
+        {
+            self.clients[key].outbox_mut().move_pop(link);
+            self.safety.guard().await_replicas(
+                &self.clients[key],
+                &mut self.pool[link],
+                &mut self.cx,
+            );
+        }
     }
 
     /// Holds writes while this link's WAIT is overdue or has failed.
@@ -398,24 +419,7 @@ impl Relay {
     fn expire_withheld(&mut self, key: ClientKey) {
         let overdue = self.safety.is_overdue(&self.upstream, self.cx.now);
         self.fail_withheld(key, |reply| !reply.pop && overdue(reply));
-        let client = &self.clients[key];
-        // A pop whose link is gone is confirmed on another.
-        if client
-            .outbox()
-            .withheld_pop()
-            .is_some_and(|pop| self.pool.open(pop.link).is_none())
-            && self.safety.guard().is_armed()
-            && self.upstream.master_allows(Needs::default())
-            && let Ok(link) = self.own_link(key, client.profile(), false)
-            && !self.pool[link].log().has_barrier()
-        {
-            self.clients[key].outbox_mut().move_pop(link);
-            self.safety.guard().await_replicas(
-                &self.clients[key],
-                &mut self.pool[link],
-                &mut self.cx,
-            );
-        }
+        self.reconfirm_pop(key);
         // With no new master to ask again, withholding the element would lose it for certain.
         self.safety.release(
             &mut self.clients[key],
@@ -499,6 +503,9 @@ impl Relay {
     /// Gives back what has gone unused for a second.
     fn trim(&mut self) {
         self.cx.buffers.trim();
+        if self.budget.is_burst_over() {
+            self.cx.schedule.emit(Event::MemoryFreed);
+        }
         self.planner = Planner::default();
         self.reply_limit.age(self.cx.now);
         let waiters = self.cx.schedule.waiters();

@@ -36,6 +36,9 @@ impl Relay {
         if stall.reason().is_some() {
             self.cx.schedule.wait(key, stall);
         }
+        if self.clients[key].outbox().has_withheld() {
+            self.reconfirm_pop(key);
+        }
         if self.clients[key].has_session() {
             self.stay_present(key, stall);
         }

@@ -128,9 +128,7 @@ impl Profiles {
         match (place.usage, &place.phase) {
             (_, Phase::Retiring | Phase::Finishing(_) | Phase::Closed) => {}
             (Use::Shared(lane), _) => group.shared[lane as usize].push(link),
-            (Use::Spare, Phase::Ready) => {
-                drop(self.spare.insert((place.profile, place.stamp), link))
-            }
+            (Use::Spare, Phase::Ready) => _ = self.spare.insert((place.profile, place.stamp), link),
             (Use::Lent, _) => group.lent += 1,
             _ => {}
         }
@@ -143,7 +141,7 @@ impl Profiles {
         match (place.usage, &place.phase) {
             (_, Phase::Retiring | Phase::Finishing(_) | Phase::Closed) => {}
             (Use::Shared(lane), _) => group.shared[lane as usize].retain(|&other| other != link),
-            (Use::Spare, _) => drop(self.spare.remove(&(place.profile, place.stamp))),
+            (Use::Spare, _) => _ = self.spare.remove(&(place.profile, place.stamp)),
             (Use::Lent, _) => group.lent -= 1,
             _ => {}
         }

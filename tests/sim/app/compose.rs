@@ -156,7 +156,13 @@ impl Composer<'_> {
             reply_padding: if in_request { 0 } else { padding },
             ..Form::default()
         };
-        self.send(line, Expect::Data, form)
+        // Of the two writes, only this one has a reply as large as the data.
+        let returns_data = line.starts_with("SET") && form.reply_padding > 0;
+        self.send(
+            if returns_data { "GETSET # v" } else { line },
+            Expect::Data,
+            form,
+        )
     }
 
     fn read(&mut self) {

@@ -103,7 +103,9 @@ impl Redis {
     ) -> Option<&'static str> {
         let node = &self.nodes[self.connections[link].node];
         let (writes, reads) = match words[0] {
-            "SET" | "EVAL" | "EVALSHA" | "BLPOP" | "BLMPOP" | "XREADGROUP" => (true, true),
+            "SET" | "GETSET" | "EVAL" | "EVALSHA" | "BLPOP" | "BLMPOP" | "XREADGROUP" => {
+                (true, true)
+            }
             "MODULE.WRITE" | "FLUSHDB" | "HIMPORT" => (true, true),
             "GET" | "PING" | "SCAN" | "HSCAN" | "XREAD" | "XREVRANGE" => (false, true),
             name => (false, name.ends_with("_RO")),
@@ -129,7 +131,7 @@ impl Redis {
         let connection = &mut self.connections[link];
         let node = &mut self.nodes[connection.node];
         match (words, tag) {
-            (["GET" | "SET" | "MODULE.WRITE" | "FLUSHDB", ..], Some(tag)) => {
+            (["GET" | "SET" | "GETSET" | "MODULE.WRITE" | "FLUSHDB", ..], Some(tag)) => {
                 self.access(link, tag, ledger)
             }
             (["HIMPORT", ..], Some(tag)) => {
