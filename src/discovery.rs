@@ -44,8 +44,8 @@ use sentinel_set::SentinelSet;
 
 pub use event::Channel;
 pub use input::{
-    Cause, Claim, Hearing, Input, Lineage, Link, Listed, Probe, Problem, Progress, Report, Role,
-    Roster, Settings,
+    Cause, FailoverState, Input, ListedReplica, MasterClaim, MasterLink, NodeReport, Problem,
+    ReplicationInfo, Role, Roster, SentinelReport, Settings, SubscriptionState,
 };
 
 /// Sentinel's default, for the time before any has reported.
@@ -66,7 +66,7 @@ pub struct Discovery {
     nodes: BTreeMap<Address, Node>,
     generation: Option<Generation>,
     /// As the sentinels last listed them, by address.
-    replicas: Vec<Listed>,
+    replicas: Vec<ListedReplica>,
     down_after: Duration,
     gate: Gate,
     hold_reason: Option<HoldReason>,
@@ -245,7 +245,7 @@ impl Discovery {
         self.handle_suspicion(now);
     }
 
-    fn check_name(&mut self, report: Report) -> Result<Report, Problem> {
+    fn check_name(&mut self, report: SentinelReport) -> Result<SentinelReport, Problem> {
         let name = self.name.get_or_insert_with(|| report.name.clone());
         if *name == report.name {
             return Ok(report);
@@ -254,7 +254,12 @@ impl Discovery {
         Err(Problem::new(Cause::Name, text))
     }
 
-    fn handle_probe(&mut self, address: &Address, asked: Instant, result: Result<Probe, Problem>) {
+    fn handle_probe(
+        &mut self,
+        address: &Address,
+        asked: Instant,
+        result: Result<NodeReport, Problem>,
+    ) {
         let Some(node) = self.nodes.get_mut(address) else {
             return;
         };
@@ -288,7 +293,7 @@ impl Discovery {
         // Sentinels go on telling of a failover long after we have followed it, and one that is
         // known under two addresses tells everything twice.
         let behind = (view.report.as_ref().zip(self.generation.as_ref())).is_some_and(|(r, t)| {
-            let lagging = r.claim.epoch < t.epoch || r.progress == Progress::Promoted;
+            let lagging = r.claim.epoch < t.epoch || r.progress == FailoverState::Promoted;
             lagging && r.claim.epoch <= t.epoch && event.master != t.master.address
         });
         let in_use = self
@@ -312,7 +317,7 @@ impl Discovery {
     }
 
     /// The report with the longest down-after, since sentinels may be configured differently.
-    fn best_report(&self) -> Option<&Report> {
+    fn best_report(&self) -> Option<&SentinelReport> {
         let reports = self
             .sentinels
             .views

@@ -257,6 +257,8 @@ impl<T: Transport> Pump<T> {
         }
         match self.relay.client_order(key) {
             ClientOrder::Read if connection.resume() => self.unfinished.push(Token::Client(key)),
+            // It may be paused for another reason than before.
+            ClientOrder::Pause if connection.is_paused() => self.relay.handle_client_paused(key),
             ClientOrder::Read | ClientOrder::Pause => {}
             ClientOrder::Close(reason) => {
                 self.relay.handle_client_gone(key);

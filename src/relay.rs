@@ -267,6 +267,7 @@ impl Relay {
         self.cx.stats.bytes_from_clients += length as u64;
         self.sweeps.note_activity();
         client.handle_read(length);
+        self.budget.note_read(client, length, &mut self.cx);
         match client.stall() {
             Stall::Input if length > 0 && !client.is_closed() => self.dispatch(key, None),
             stall => self.after_dispatch(key, stall),

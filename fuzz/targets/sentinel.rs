@@ -10,7 +10,7 @@ mod event;
 
 use masterline::config::Endpoint;
 use masterline::sentinel::query;
-use masterline::{address, resp};
+use masterline::address;
 use strum::IntoEnumIterator;
 use tokio_util::codec::Decoder;
 

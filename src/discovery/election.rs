@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::input::{Claim, Progress};
+use super::input::{FailoverState, MasterClaim};
 use super::sentinel_set::SentinelSet;
 use super::sentinel_view::SentinelView;
 use crate::address::Address;
@@ -25,14 +25,14 @@ pub(super) struct Election {
     /// The elected address of the epoch before.
     former: Option<Address>,
     /// A majority's claim at a lower epoch, and since when it has stood.
-    dissent: Option<(Claim, Instant)>,
+    dissent: Option<(MasterClaim, Instant)>,
     /// Sentinels that a majority has outvoted, for as long as they keep that claim.
-    overruled: Vec<(Address, Claim)>,
+    overruled: Vec<(Address, MasterClaim)>,
 }
 
 #[derive(Debug)]
 pub(super) struct Elected {
-    pub claim: Claim,
+    pub claim: MasterClaim,
     /// When this address was elected.
     pub since: Instant,
 }
@@ -83,12 +83,12 @@ impl Election {
 
     /// One epoch can carry two addresses: sentinels spell a node differently, or one failed to
     /// resolve the new master and kept the old. Votes decide, and then the newer address.
-    fn highest(&self, sentinels: &SentinelSet) -> Option<Claim> {
+    fn highest(&self, sentinels: &SentinelSet) -> Option<MasterClaim> {
         let current = self.elected.as_ref().map(|elected| &elected.claim);
-        let ballots: Vec<&Claim> = (sentinels.members())
+        let ballots: Vec<&MasterClaim> = (sentinels.members())
             .filter_map(|(address, view)| self.ballot(address, view))
             .collect();
-        let rank = |claim: &&Claim| {
+        let rank = |claim: &&MasterClaim| {
             let votes = ballots.iter().filter(|ballot| *ballot == claim).count();
             let moved = self.former.as_ref() != Some(&claim.address);
             (claim.epoch, votes, moved, Some(*claim) == current)
@@ -97,9 +97,9 @@ impl Election {
         candidates.max_by_key(rank).cloned()
     }
 
-    fn ballot<'a>(&self, address: &Address, view: &'a SentinelView) -> Option<&'a Claim> {
+    fn ballot<'a>(&self, address: &Address, view: &'a SentinelView) -> Option<&'a MasterClaim> {
         let report = view.report.as_ref()?;
-        let spread = report.progress != Progress::Promoted
+        let spread = report.progress != FailoverState::Promoted
             || report.other_sentinels == 0
             || view.promoted_for() >= FOLLOWER_WAIT
             || (self.elected.as_ref()).is_some_and(|e| report.claim.epoch <= e.claim.epoch);
@@ -111,10 +111,10 @@ impl Election {
     fn lasting_majority(
         &mut self,
         sentinels: &SentinelSet,
-        highest: &Claim,
+        highest: &MasterClaim,
         now: Instant,
-    ) -> Option<Claim> {
-        let backers = |claim: &Claim| {
+    ) -> Option<MasterClaim> {
+        let backers = |claim: &MasterClaim| {
             sentinels.count(|view| view.is_reachable() && view.claim() == Some(claim))
         };
         let lower = (sentinels.views.values().filter_map(SentinelView::claim))

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::gate::{HoldReason, STUCK_AFTER};
-use super::input::{Cause, Hearing, Role};
+use super::input::{Cause, Role, SubscriptionState};
 use super::sentinel_view::SentinelView;
 use super::{Action, Discovery, STALL};
 use crate::address::Address;
@@ -85,7 +85,9 @@ impl Discovery {
             if let Some(problem) = view.problem.as_ref().or(lacks) {
                 let text = format!("{waiting}sentinel {address} {}", problem.text);
                 concerns.push((Topic::Sentinel(problem.cause), text));
-            } else if let (Hearing::Forbidden(why), true) = (&view.hearing, view.is_reachable()) {
+            } else if let (SubscriptionState::Forbidden(why), true) =
+                (&view.hearing, view.is_reachable())
+            {
                 let text = format!("sentinel {address} forbids its events, so it is polled: {why}");
                 concerns.push((Topic::Events, text));
             }
@@ -160,7 +162,7 @@ impl Discovery {
             address: address.to_string(),
             reachable: view.is_reachable(),
             agrees: view.is_reachable() && claim.map(|c| (c.epoch, &c.address)) == in_use,
-            subscribed: view.hearing == Hearing::Subscribed,
+            subscribed: view.hearing == SubscriptionState::Subscribed,
             master: claim.map(|claim| claim.address.to_string()),
             epoch: claim.map(|claim| claim.epoch),
             master_down: (self.election.elected())

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::Discovery;
-use super::input::{Link, Role};
+use super::input::{MasterLink, Role};
 use super::sentinel_view::FailoverAttempt;
 use crate::topology::Gate;
 
@@ -44,13 +44,13 @@ impl Discovery {
     }
 
     /// A worker has asked for a lease, and no leader is known to have sent a promotion.
-    pub fn would_vouch(&self) -> bool {
+    pub fn may_grant_lease(&self) -> bool {
         self.lease_wanted && !self.promotion_sent
     }
 
     /// Returns whether to renew the lease. Call it only once every input so far has been handled.
-    pub fn vouch(&mut self) -> bool {
-        let renews = self.would_vouch();
+    pub fn grant_lease(&mut self) -> bool {
+        let renews = self.may_grant_lease();
         self.lease_wanted &= !renews;
         renews
     }
@@ -112,7 +112,7 @@ impl Discovery {
             // Only the other sentinels can tell that a promotion has been undone.
             Some(Role::Undisclosed) => attempt.promoted.is_none_or(|at| {
                 let mut listed = self.replicas.iter().filter(|r| r.address == *selected);
-                now - at > SENTINEL_INFO_AGE && listed.any(|replica| replica.link == Link::Up)
+                now - at > SENTINEL_INFO_AGE && listed.any(|replica| replica.link == MasterLink::Up)
             }),
             _ => false,
         }

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use super::history::OffsetHistory;
-use super::input::{Claim, Probe, Role};
+use super::input::{MasterClaim, NodeReport, Role};
 use super::{Action, Discovery, Now};
 use crate::topology::{Gate, Master, fingerprint};
 
@@ -42,7 +42,7 @@ impl Discovery {
         let Some(elected) = self.election.elected() else {
             return;
         };
-        let Claim { epoch, address } = &elected.claim;
+        let MasterClaim { epoch, address } = &elected.claim;
         let node = self.nodes.get(address);
         let Some(probe) = node.and_then(|node| node.probe_since(elected.since)) else {
             return;
@@ -105,7 +105,7 @@ impl Discovery {
 }
 
 impl Generation {
-    pub fn sample(&mut self, probe: &Probe, asked: Instant) {
+    pub fn sample(&mut self, probe: &NodeReport, asked: Instant) {
         if let Some(lineage) = &probe.lineage
             && probe.role == Role::Master
             && probe.run_id.is_some()

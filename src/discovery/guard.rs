@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Discovery;
 use super::gate::HoldReason;
-use super::input::{Link, Listed, Settings};
+use super::input::{ListedReplica, MasterLink, Settings};
 use crate::config::Durability;
 use crate::status::{Guard, GuardReason};
 use crate::topology::Gate;
@@ -89,27 +89,27 @@ impl GuardPolicy {
 /// How many replicas must confirm, by one sentinel's list. The master itself hears from
 /// `acknowledging` replicas, any of which could stand in for a listed one.
 pub(super) fn count(
-    listed: &[Listed],
+    listed: &[ListedReplica],
     acknowledging: u32,
     down_after: Duration,
     durability: Durability,
 ) -> u32 {
-    let promotable = |replica: &&Listed| {
-        let too_old = matches!(replica.link, Link::DownFor(time) if time / 10 > down_after);
+    let promotable = |replica: &&ListedReplica| {
+        let too_old = matches!(replica.link, MasterLink::DownFor(time) if time / 10 > down_after);
         replica.up && replica.priority > 0 && !too_old
     };
     if !listed.iter().any(|replica| promotable(&replica)) {
         return 0;
     }
-    let linked = |replica: &&Listed| replica.up && replica.link == Link::Up;
+    let linked = |replica: &&ListedReplica| replica.up && replica.link == MasterLink::Up;
     let best_linked = (listed.iter().filter(linked).filter(promotable))
         .map(|replica| replica.priority)
         .min();
     // Sentinel ranks by priority and then by offset, so a node with none of this master's stream
     // is chosen only for its priority.
-    let contends = |replica: &&Listed| {
+    let contends = |replica: &&ListedReplica| {
         let outranks = best_linked.is_some_and(|best| replica.priority < best);
-        promotable(replica) && (replica.link != Link::Never || outranks)
+        promotable(replica) && (replica.link != MasterLink::Never || outranks)
     };
     let strict = durability == Durability::Replicated;
     let counted = listed

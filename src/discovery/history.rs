@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::input::Lineage;
+use super::input::ReplicationInfo;
 use crate::status::Verdict;
 
 /// Half an hour of a busy master, or 20 s of a hold that other clients write through.
@@ -15,7 +15,7 @@ const MAX_SAMPLES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub(super) struct OffsetHistory {
-    lineage: Option<Lineage>,
+    lineage: Option<ReplicationInfo>,
     /// Offsets and times both rise.
     samples: VecDeque<OffsetSample>,
 }
@@ -29,7 +29,7 @@ struct OffsetSample {
 }
 
 impl OffsetHistory {
-    pub fn record(&mut self, lineage: &Lineage, asked: Instant) {
+    pub fn record(&mut self, lineage: &ReplicationInfo, asked: Instant) {
         if !self.is_stream_of(lineage) {
             self.samples.clear();
         }
@@ -47,12 +47,12 @@ impl OffsetHistory {
         }
     }
 
-    pub fn is_stream_of(&self, node: &Lineage) -> bool {
+    pub fn is_stream_of(&self, node: &ReplicationInfo) -> bool {
         self.lineage.as_ref().is_some_and(|own| own.id == node.id)
     }
 
     /// The latest time by which everything that this master had answered is on `successor`.
-    pub fn survived_until(&self, successor: &Lineage) -> Option<Instant> {
+    pub fn survived_until(&self, successor: &ReplicationInfo) -> Option<Instant> {
         let shared = self.shared_with(successor)?;
         let mut covered = self.samples.iter().filter(|sample| sample.offset <= shared);
         covered.next_back().map(|sample| sample.last)
@@ -62,7 +62,7 @@ impl OffsetHistory {
     ///
     /// With no such write, the data that the master began with is still at stake, and any sample
     /// covers that.
-    pub fn verdict(&self, successor: &Lineage, acknowledged: Option<Instant>) -> Verdict {
+    pub fn verdict(&self, successor: &ReplicationInfo, acknowledged: Option<Instant>) -> Verdict {
         let covering = (self.samples.iter()).find(|sample| Some(sample.last) >= acknowledged);
         match (covering, self.shared_with(successor)) {
             (Some(sample), Some(shared)) if sample.offset <= shared => Verdict::Lossless,
@@ -85,7 +85,7 @@ impl OffsetHistory {
     }
 
     /// The offset up to which this master's stream and the successor's are provably one.
-    fn shared_with(&self, successor: &Lineage) -> Option<u64> {
+    fn shared_with(&self, successor: &ReplicationInfo) -> Option<u64> {
         let own = self.lineage.as_ref()?;
         match (&own.parent, &successor.parent) {
             // The successor was its replica.

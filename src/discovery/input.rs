@@ -13,17 +13,17 @@ pub enum Input {
     Report {
         sentinel: Address,
         asked: Instant,
-        result: Result<Report, Problem>,
+        result: Result<SentinelReport, Problem>,
     },
     /// The answer to [`Action::Probe`](super::Action::Probe), which gave `asked`.
     Probe {
         node: Address,
         asked: Instant,
-        result: Result<Probe, Problem>,
+        result: Result<NodeReport, Problem>,
     },
     Hearing {
         sentinel: Address,
-        hearing: Hearing,
+        hearing: SubscriptionState,
     },
     Event {
         sentinel: Address,
@@ -46,17 +46,17 @@ pub struct Settings {
 
 /// Who a sentinel says is the master.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct MasterClaim {
     pub epoch: u64,
     pub address: Address,
 }
 
 /// One sentinel's view of the master.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct SentinelReport {
     pub name: String,
-    pub claim: Claim,
-    pub progress: Progress,
+    pub claim: MasterClaim,
+    pub progress: FailoverState,
     pub subjectively_down: bool,
     pub objectively_down: bool,
     /// For how long its oldest unanswered PING has waited.
@@ -72,7 +72,7 @@ pub struct Report {
 
 /// How far a sentinel's own failover has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum FailoverState {
     Idle,
     /// The sentinel asks for votes.
     Candidate,
@@ -89,7 +89,7 @@ pub struct Roster {
     pub run_id: Option<String>,
     /// The other sentinels' addresses and run ids.
     pub peers: Vec<(Address, String)>,
-    pub replicas: Vec<Listed>,
+    pub replicas: Vec<ListedReplica>,
     /// The sentinel could promote replicas that it does not list, as with `replica-announced no`.
     pub hides_replicas: bool,
     /// Why a part is missing.
@@ -98,11 +98,11 @@ pub struct Roster {
 
 /// A replica as a sentinel last saw it.
 #[derive(Clone, Debug)]
-pub struct Listed {
+pub struct ListedReplica {
     pub address: Address,
     /// The sentinel reaches it and has read its INFO.
     pub up: bool,
-    pub link: Link,
+    pub link: MasterLink,
     pub priority: u32,
     /// This sentinel's failover has chosen it.
     pub selected: bool,
@@ -110,7 +110,7 @@ pub struct Listed {
 
 /// A listed replica's link to its master.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
+pub enum MasterLink {
     Up,
     DownFor(Duration),
     /// The node still says master, or has not finished its first synchronisation.
@@ -119,10 +119,10 @@ pub enum Link {
 
 /// A node's account of itself. What an ACL hides is absent.
 #[derive(Clone, Debug)]
-pub struct Probe {
+pub struct NodeReport {
     pub role: Role,
     pub run_id: Option<String>,
-    pub lineage: Option<Lineage>,
+    pub lineage: Option<ReplicationInfo>,
     /// Replicas that acknowledge this node's stream.
     pub acknowledging: u32,
     pub empty: bool,
@@ -146,7 +146,7 @@ pub enum Role {
 
 /// A node's place in a replication stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lineage {
+pub struct ReplicationInfo {
     pub id: String,
     pub offset: u64,
     /// The stream that this one continues, and the last offset taken from it.
@@ -155,7 +155,7 @@ pub struct Lineage {
 
 /// Whether a sentinel's failover events arrive.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hearing {
+pub enum SubscriptionState {
     Subscribed,
     Disconnected,
     Forbidden(String),

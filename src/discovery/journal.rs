@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::gate::HoldReason;
 use super::generation::Generation;
-use super::input::{Lineage, Probe};
+use super::input::{NodeReport, ReplicationInfo};
 use super::sentinel_view::SentinelView;
 use super::timeline::Timeline;
 use super::{Action, Discovery, Now};
@@ -65,7 +65,7 @@ struct Handover {
     former: Generation,
     to: Address,
     epoch: u64,
-    successor: Option<Lineage>,
+    successor: Option<ReplicationInfo>,
     timeline: Timeline,
     held: Instant,
     swapped: Instant,
@@ -151,7 +151,7 @@ impl Journal {
         former: Generation,
         successor: &Generation,
         elected: Instant,
-        probe: &Probe,
+        probe: &NodeReport,
         now: Instant,
     ) {
         let episode = self.episode.take().unwrap_or(Episode::new(now));

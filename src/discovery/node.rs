@@ -6,13 +6,13 @@
 use std::time::{Duration, Instant};
 
 use super::cadence::Cadence;
-use super::input::{Cause, Probe, Problem, Role};
+use super::input::{Cause, NodeReport, Problem, Role};
 
 #[derive(Debug, Default)]
 pub(super) struct Node {
     pub cadence: Cadence,
     /// The last answer, and when it was asked for.
-    pub answer: Option<(Probe, Instant)>,
+    pub answer: Option<(NodeReport, Instant)>,
     /// Why the last probe failed.
     pub problem: Option<Problem>,
     /// When it last said that its link to a master was up.
@@ -31,7 +31,7 @@ impl Node {
         started
     }
 
-    pub fn handle_probe(&mut self, result: Result<Probe, Problem>, asked: Instant) {
+    pub fn handle_probe(&mut self, result: Result<NodeReport, Problem>, asked: Instant) {
         match result {
             Ok(probe) => {
                 if matches!(probe.role, Role::Replica { linked: true, .. }) {
@@ -53,12 +53,12 @@ impl Node {
         }
     }
 
-    pub fn probe(&self) -> Option<&Probe> {
+    pub fn probe(&self) -> Option<&NodeReport> {
         self.answer.as_ref().map(|(probe, _)| probe)
     }
 
     /// Its last answer, if that was asked for at `since` or later and no probe has failed since.
-    pub fn probe_since(&self, since: Instant) -> Option<&Probe> {
+    pub fn probe_since(&self, since: Instant) -> Option<&NodeReport> {
         let (probe, asked) = self.answer.as_ref()?;
         (*asked >= since && self.problem.is_none()).then_some(probe)
     }
@@ -69,7 +69,7 @@ impl Node {
     }
 }
 
-impl Probe {
+impl NodeReport {
     /// Nothing that the node discloses speaks against sending it a master's traffic.
     pub(super) fn may_be_master(&self) -> bool {
         matches!(self.role, Role::Master | Role::Undisclosed)

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::history::OffsetHistory;
-use super::input::{Link, Listed, Role, Roster};
+use super::input::{ListedReplica, MasterLink, Role, Roster};
 use super::node::Node;
 use super::{Discovery, guard};
 use crate::address::Address;
@@ -66,7 +66,7 @@ impl Discovery {
 /// A replica whose link is down stays readable until it is `max_lag` out of date, so that reads go
 /// on while a dead master is being replaced.
 fn assess(
-    listed: &Listed,
+    listed: &ListedReplica,
     node: Option<&Node>,
     master: &OffsetHistory,
     max_lag: Duration,
@@ -99,7 +99,7 @@ fn assess(
         }
         // The replica hides its offsets, so its health is what Sentinel reports.
         (Role::Undisclosed | Role::Replica { linked: true, .. }, None) => {
-            replica.healthy = listed.up && listed.link == Link::Up;
+            replica.healthy = listed.up && listed.link == MasterLink::Up;
             replica.readable = replica.healthy;
         }
         _ => {}

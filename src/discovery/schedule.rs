@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::gate::{HoldReason, STUCK_AFTER};
-use super::input::{Cause, Hearing, Problem};
+use super::input::{Cause, Problem, SubscriptionState};
 use super::node::Node;
 use super::{Action, Discovery};
 use crate::address::Address;
@@ -64,7 +64,7 @@ impl Discovery {
             await_due(node.cadence.due(interval));
         }
         for (address, view) in &mut self.sentinels.views {
-            let deaf = view.hearing != Hearing::Subscribed;
+            let deaf = view.hearing != SubscriptionState::Subscribed;
             let closely = view.is_reachable() && (deaf || urgent);
             let interval = if closely { POLL_CLOSELY } else { POLL };
             let interval = slowed(interval, view.problem.as_ref());

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::input::{Cause, Claim, Problem, Progress, Report};
+use super::input::{Cause, FailoverState, MasterClaim, Problem, SentinelReport};
 use super::sentinel_view::{FailoverAttempt, SentinelView};
 use crate::address::Address;
 
@@ -43,7 +43,7 @@ impl SentinelSet {
         &mut self,
         address: &Address,
         asked: Instant,
-        result: Result<Report, Problem>,
+        result: Result<SentinelReport, Problem>,
         now: Instant,
     ) {
         let result = result.and_then(|report| self.admit(address, report));
@@ -141,8 +141,11 @@ impl SentinelSet {
 
     /// A quorum of sentinels gets no answer from the master. Once one sentinel reports that, the
     /// silent sentinels count towards the quorum too.
-    pub fn suspects(&self, claim: &Claim, now: Instant) -> bool {
-        let misses = |view: &SentinelView| view.report_on(claim).is_some_and(Report::misses_master);
+    pub fn suspects(&self, claim: &MasterClaim, now: Instant) -> bool {
+        let misses = |view: &SentinelView| {
+            view.report_on(claim)
+                .is_some_and(SentinelReport::misses_master)
+        };
         let doubters = self.count(|view| misses(view) || view.is_silent(now));
         (self.views.values())
             .filter(|view| misses(view))
@@ -151,14 +154,14 @@ impl SentinelSet {
     }
 
     /// Some sentinel is about to lead a failover, which the master's return would not stop.
-    pub fn is_voting(&self, claim: &Claim) -> bool {
+    pub fn is_voting(&self, claim: &MasterClaim) -> bool {
         (self.views.values())
             .filter_map(|view| view.report_on(claim))
-            .any(|report| report.objectively_down || report.progress == Progress::Candidate)
+            .any(|report| report.objectively_down || report.progress == FailoverState::Candidate)
     }
 
     /// Refuses the report of a process that has taken a known sentinel's address.
-    fn admit(&self, address: &Address, report: Report) -> Result<Report, Problem> {
+    fn admit(&self, address: &Address, report: SentinelReport) -> Result<SentinelReport, Problem> {
         let pinned = self
             .views
             .get(address)

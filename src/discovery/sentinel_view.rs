@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::cadence::Cadence;
 use super::event::{Channel, Event};
-use super::input::{Claim, Hearing, Problem, Progress, Report, Roster};
+use super::input::{
+    FailoverState, MasterClaim, Problem, Roster, SentinelReport, SubscriptionState,
+};
 use crate::address::Address;
 
 /// A sentinel that has not reported for this long counts towards arming the guard.
@@ -24,11 +26,11 @@ pub(super) struct SentinelView {
     pub cadence: Cadence,
     /// The process that we expect at this address.
     pub run_id: Option<String>,
-    pub report: Option<Report>,
+    pub report: Option<SentinelReport>,
     pub roster: Option<Roster>,
     /// Why the last poll failed.
     pub problem: Option<Problem>,
-    pub hearing: Hearing,
+    pub hearing: SubscriptionState,
     pub attempt: Option<FailoverAttempt>,
     /// When a peer last listed this sentinel, or there was no peer to ask.
     pub listed: Instant,
@@ -60,7 +62,7 @@ impl SentinelView {
             report: None,
             roster: None,
             problem: None,
-            hearing: Hearing::Disconnected,
+            hearing: SubscriptionState::Disconnected,
             attempt: None,
             listed: now,
             orphaned: false,
@@ -71,7 +73,7 @@ impl SentinelView {
         }
     }
 
-    pub fn handle_report(&mut self, mut report: Report, asked: Instant, now: Instant) {
+    pub fn handle_report(&mut self, mut report: SentinelReport, asked: Instant, now: Instant) {
         if asked >= self.attempt_as_of {
             self.follow(&report, now);
         }
@@ -88,7 +90,7 @@ impl SentinelView {
                 attempt.selected = Some(selected.address.clone());
             }
             self.roster_due = now + ROSTER_INTERVAL;
-            if report.progress == Progress::Promoted {
+            if report.progress == FailoverState::Promoted {
                 roster.replicas.clear();
             }
             self.run_id = roster.run_id.clone().or(self.run_id.take());
@@ -143,12 +145,12 @@ impl SentinelView {
         now >= self.roster_due || choice_unknown || self.problem.is_some()
     }
 
-    pub fn claim(&self) -> Option<&Claim> {
+    pub fn claim(&self) -> Option<&MasterClaim> {
         self.report.as_ref().map(|report| &report.claim)
     }
 
     /// The sentinel's report, unless the last poll failed.
-    pub fn current(&self) -> Option<&Report> {
+    pub fn current(&self) -> Option<&SentinelReport> {
         self.report.as_ref().filter(|_| self.problem.is_none())
     }
 
@@ -162,10 +164,10 @@ impl SentinelView {
     }
 
     /// Its current report, if the flags in it describe the master of `claim`.
-    pub fn report_on(&self, claim: &Claim) -> Option<&Report> {
+    pub fn report_on(&self, claim: &MasterClaim) -> Option<&SentinelReport> {
         self.current().filter(|report| {
             let same = report.claim.epoch == claim.epoch || report.claim.address == claim.address;
-            same && report.progress != Progress::Promoted
+            same && report.progress != FailoverState::Promoted
         })
     }
 
@@ -175,13 +177,16 @@ impl SentinelView {
         promoted.map_or(Duration::ZERO, |at| self.asked - at)
     }
 
-    fn follow(&mut self, report: &Report, now: Instant) {
-        if matches!(report.progress, Progress::Idle | Progress::Candidate) {
+    fn follow(&mut self, report: &SentinelReport, now: Instant) {
+        if matches!(
+            report.progress,
+            FailoverState::Idle | FailoverState::Candidate
+        ) {
             self.attempt = None;
             return;
         }
         let attempt = self.attempt.get_or_insert(FailoverAttempt::new(now));
-        if report.progress == Progress::Promoted {
+        if report.progress == FailoverState::Promoted {
             attempt.selected = Some(report.claim.address.clone());
             attempt.promoted.get_or_insert(now);
         } else if attempt.promoted.is_some() {
@@ -200,7 +205,7 @@ impl FailoverAttempt {
     }
 }
 
-impl Report {
+impl SentinelReport {
     /// The sentinel gets no answer from the master, though perhaps not yet for down-after.
     pub(super) fn misses_master(&self) -> bool {
         self.subjectively_down || self.ping_pending > PING_OVERDUE || self.since_pong > PONG_OVERDUE

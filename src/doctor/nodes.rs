@@ -4,6 +4,7 @@ use super::counted;
 use super::finding::{Code, Findings};
 use super::survey::{ListedReplica, MasterView, Node, ReplicationRole, Survey};
 use crate::address::Address;
+use crate::resp::error::ServerError;
 use crate::sentinel::query::QueryError;
 
 pub fn check(survey: &Survey, view: &MasterView, findings: &mut Findings) {
@@ -25,7 +26,7 @@ fn unusable(view: &MasterView, address: &Address, error: &QueryError, findings: 
     match error {
         QueryError::Password => findings.error(Code::RedisLogin, detail),
         // The proxy works without credentials of its own.
-        QueryError::Refused(refusal) if refusal.code() == "NOAUTH" => {
+        QueryError::Refused(refusal) if refusal.kind() == ServerError::NoAuth => {
             findings.warning(Code::RedisLogin, detail);
         }
         _ => {

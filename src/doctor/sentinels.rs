@@ -10,6 +10,7 @@ use super::finding::{Code, Findings};
 use super::survey::{MasterView, NoView, Survey};
 use crate::address::Address;
 use crate::config::Route;
+use crate::resp::error::ServerError;
 use crate::sentinel::query::QueryError;
 
 /// The default of redis-py, go-redis and StackExchange.Redis. Several others are lower.
@@ -53,8 +54,12 @@ fn unusable(route: &Route, survey: &Survey, at: &Address, why: &NoView, findings
     };
     let code = match error {
         QueryError::Password => Code::SentinelLogin,
-        QueryError::Refused(refusal) if refusal.code() == "NOAUTH" => Code::SentinelLogin,
-        QueryError::Refused(refusal) if refusal.code() == "NOPERM" => Code::SentinelAcl,
+        QueryError::Refused(refusal) if refusal.kind() == ServerError::NoAuth => {
+            Code::SentinelLogin
+        }
+        QueryError::Refused(refusal) if refusal.kind() == ServerError::NoPermission => {
+            Code::SentinelAcl
+        }
         _ => Code::SentinelUnreachable,
     };
     findings.add(code, fatal, format!("{at}: {error}"));

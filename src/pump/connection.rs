@@ -89,10 +89,14 @@ impl<S: Socket> Connection<S> {
         self.reading = Reading::Paused;
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.reading == Reading::Paused
+    }
+
     /// Returns whether it was paused, and so must be read without a wake-up.
     #[inline]
     pub fn resume(&mut self) -> bool {
-        let paused = self.reading == Reading::Paused;
+        let paused = self.is_paused();
         if paused {
             self.reading = Reading::Open;
         }

@@ -19,6 +19,8 @@ use crate::stats::CloseReason;
 
 /// Less than this counts as nothing. The limit on clients allows for it.
 const NEGLIGIBLE: usize = 1024;
+/// A client that is about to log in may hold this much without being the first to be closed.
+const NEWCOMER: usize = 4 * NEGLIGIBLE;
 /// A client that holds less than this in requests is always read.
 const ALLOWANCE: usize = LARGE;
 /// Other workers hear of a change once it is this large, or at the next sweep.
@@ -78,8 +80,8 @@ struct Total {
 #[derive(Clone, Copy, Debug)]
 struct Turn {
     client: ClientKey,
-    /// What it held at the last sweep.
-    held: usize,
+    /// What it held at its first read, or at the last sweep since.
+    held: Option<usize>,
 }
 
 /// How many bytes this worker must free, and of which kind.
@@ -181,6 +183,18 @@ impl Budget {
         }
     }
 
+    /// A sender that had only a few bytes waiting has no use for its turn.
+    #[inline]
+    pub fn note_read(&mut self, client: &Client, length: usize, cx: &mut Context) {
+        let is_first = |turn: &&mut Turn| turn.client == client.key() && turn.held.is_none();
+        if let Some(turn) = self.turn.as_mut().filter(is_first) {
+            turn.held = Some(client.charge().requests);
+            if length < NEGLIGIBLE {
+                self.pass_turn(cx);
+            }
+        }
+    }
+
     /// Whether a link is to be left unread as soon as its client stops reading.
     pub fn is_short_for_replies(&self) -> bool {
         self.totals[1..]
@@ -213,12 +227,12 @@ impl Budget {
         })
     }
 
-    /// Keeps the totals current, and ends the turn of a sender that has not grown since the last sweep.
+    /// Keeps the totals current, and ends the turn of a sender that has hardly grown since the last sweep.
     pub fn sweep(&mut self, held: impl Fn(ClientKey) -> usize, cx: &mut Context) {
         self.publish(cx);
         if let Some(turn) = &mut self.turn {
-            let before = std::mem::replace(&mut turn.held, held(turn.client));
-            if turn.held <= before {
+            let held = held(turn.client);
+            if (turn.held.replace(held)).is_none_or(|before| held < before + LARGE / 2) {
                 self.pass_turn(cx);
             }
         }
@@ -259,6 +273,7 @@ impl Budget {
         }
         if self.throttling && charge.requests < ALLOWANCE && former.requests >= ALLOWANCE {
             cx.schedule.flush_client(key);
+            self.throttled.withdraw(key);
             if self.turn.is_some_and(|turn| turn.client == key) {
                 self.pass_turn(cx);
             }
@@ -307,7 +322,10 @@ impl Budget {
     }
 
     fn pass_turn(&mut self, cx: &mut Context) {
-        self.turn = self.throttled.pop().map(|client| Turn { client, held: 0 });
+        self.turn = self
+            .throttled
+            .pop_member()
+            .map(|client| Turn { client, held: None });
         if let Some(turn) = self.turn {
             cx.schedule.flush_client(turn.client);
         }
@@ -341,20 +359,23 @@ impl Excess {
     ) -> Vec<(ClientKey, CloseReason)> {
         let mut holders: Vec<_> = holders
             .map(|(client, logged_in)| {
-                // Closing a client again frees only what it has not read.
-                let requests =
-                    client.charge().requests * usize::from(self.requests && !client.is_closed());
+                let mut requests = client.charge().requests * usize::from(self.requests);
+                if client.is_closed() {
+                    // These are on a shared link, and are freed when it is answered or lost.
+                    self.bytes = self.bytes.saturating_sub(std::mem::take(&mut requests));
+                }
                 let replies = client.charge().replies * usize::from(self.replies);
                 let reason = if requests > replies {
                     CloseReason::HeldLimit
                 } else {
                     CloseReason::BacklogLimit
                 };
-                (logged_in, requests + replies, client.key(), reason)
+                let size = requests + replies;
+                (logged_in || size <= NEWCOMER, size, client.key(), reason)
             })
             .filter(|&(_, size, ..)| size > 0)
             .collect();
-        holders.sort_by_key(|&(logged_in, size, ..)| (logged_in, Reverse(size)));
+        holders.sort_by_key(|&(spared, size, ..)| (spared, Reverse(size)));
         let needed = holders.into_iter().take_while(|&(_, size, ..)| {
             let more = self.bytes > 0;
             self.bytes = self.bytes.saturating_sub(size);
@@ -408,10 +429,17 @@ mod tests {
             clients.map(|key| budget.throttles(&bench.clients[key]))
         };
         assert_eq!(throttled(bench, budget), [false, true, false]);
-        for expected in [[false, true, false], [true, false, false]] {
-            budget.sweep(|key| bench.clients[key].charge().requests, &mut bench.cx);
+        budget.note_read(&bench.clients[first], LARGE, &mut bench.cx);
+        for (held, expected) in [
+            (4 * MIB, [false, true, false]),
+            (4 * MIB + 1, [true, false, false]),
+        ] {
+            budget.sweep(|_| held, &mut bench.cx);
             assert_eq!(throttled(bench, budget), expected);
         }
+        budget.enqueue(first, &mut bench.cx);
+        budget.note_read(&bench.clients[second], 1, &mut bench.cx);
+        assert_eq!(throttled(bench, budget), [false, true, false]);
         hold(bench, budget, second, 0);
         assert!(!budget.is_throttling() && !budget.is_exceeded());
         assert_eq!(
@@ -443,6 +471,9 @@ mod tests {
             victims,
             [stranger, large].map(|key| (key, CloseReason::HeldLimit))
         );
+        bench.clients[large].close(CloseReason::HeldLimit, &mut bench.cx);
+        let holders = clients.iter().map(|&key| (&bench.clients[key], true));
+        assert_eq!(budget.excess(0).unwrap().victims(holders), []);
     }
 
     #[test]

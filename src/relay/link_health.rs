@@ -49,7 +49,7 @@ pub(super) fn judge(
     cx: &Context,
 ) -> Upkeep {
     let owes = !link.log().is_empty();
-    let silent = cx.has_passed(link.active_at(), HANDSHAKE);
+    let silent = cx.has_passed(link.active_at(), HANDSHAKE) && !link.is_paused();
     let owner = link.owner().and_then(|owner| clients.get(owner));
     match (link.phase(), link.usage()) {
         (Phase::Handshake, _) if owes && silent => Upkeep::Close(Loss::Broken),

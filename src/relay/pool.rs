@@ -232,6 +232,7 @@ impl Pool {
         };
         let link = &mut self.links[own];
         link.confirmation_mut().cancel();
+        link.forget_pause();
         if !(reuse && link.is_reusable()) {
             self.close(own, Loss::Dropped, cx);
         }

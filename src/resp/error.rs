@@ -24,6 +24,10 @@ pub enum ServerError {
     NoAuth,
     WrongPassword,
     NoPermission,
+    /// AUTH was sent to a server that has no password.
+    NoPassword,
+    /// A sentinel does not monitor the master that was named.
+    NoSuchMaster,
     NoScript,
     /// The command or subcommand does not exist, or is renamed.
     Unknown,
@@ -56,6 +60,11 @@ const PREFIXES: &[(&str, ServerError)] = {
         ("NOPERM ", NoPermission),
         ("NOSCRIPT ", NoScript),
         ("EXECABORT ", ExecAbort),
+        (
+            "ERR AUTH <password> called without any password",
+            NoPassword,
+        ),
+        ("ERR No such master", NoSuchMaster),
         ("ERR max number of clients", MaxClients),
         ("ERR Unknown lua shebang", NotCompiled),
         ("ERR unknown", Unknown),

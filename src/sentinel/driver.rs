@@ -60,13 +60,13 @@ impl Driver {
         };
         self.step(&mut peers);
         loop {
-            if !self.discovery.would_vouch()
+            if !self.discovery.may_grant_lease()
                 && let Some(input) = self.next_input(&mut inputs).await
             {
                 self.handle(input);
             }
             let mut lease_from = None;
-            if self.discovery.would_vouch() {
+            if self.discovery.may_grant_lease() {
                 let now = Instant::now();
                 // The runtime looks at the sockets, and the peers' tasks pass on what it finds.
                 yield_now().await;
@@ -76,7 +76,7 @@ impl Driver {
                 self.handle(input);
             }
             self.step(&mut peers);
-            if let Some(time) = lease_from.filter(|_| self.discovery.vouch()) {
+            if let Some(time) = lease_from.filter(|_| self.discovery.grant_lease()) {
                 self.publisher.renew_lease(time);
             }
         }

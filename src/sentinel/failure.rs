@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use super::query::{QueryError, Refusal};
 use crate::discovery::{Cause, Problem};
 use crate::net::DialError;
+use crate::resp::error::ServerError;
 
 #[derive(Debug)]
 pub(super) enum QuestionError {
@@ -39,11 +40,17 @@ impl QuestionError {
             ),
             QueryError::Dial(_) | QueryError::Timeout => (Cause::Unreachable, "is out of reach"),
             QueryError::Password => (Cause::Password, "refuses this proxy's login"),
-            QueryError::TurnedAway(refusal) if refusal.code() == "ERR" => (Cause::Full, "is full"),
-            QueryError::Refused(refusal) => match refusal.code() {
-                "NOAUTH" => (Cause::Anonymous, "wants a password, and none is configured"),
-                "NOPERM" => (Cause::Acl, "gives this proxy's user too few ACL rights"),
-                "BUSY" => (Cause::Busy, "is busy"),
+            QueryError::TurnedAway(refusal) if refusal.kind() == ServerError::MaxClients => {
+                (Cause::Full, "is full")
+            }
+            QueryError::Refused(refusal) => match refusal.kind() {
+                ServerError::NoAuth => {
+                    (Cause::Anonymous, "wants a password, and none is configured")
+                }
+                ServerError::NoPermission => {
+                    (Cause::Acl, "gives this proxy's user too few ACL rights")
+                }
+                ServerError::Busy => (Cause::Busy, "is busy"),
                 _ => (Cause::Unexpected, "does not answer as a sentinel"),
             },
             QueryError::TurnedAway(_) | QueryError::Malformed | QueryError::TooLarge => {

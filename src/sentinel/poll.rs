@@ -6,7 +6,11 @@ use super::failure::QuestionError;
 use super::peer_connection::Question;
 use super::query::{Connection, Fields, QueryError, Refusal, Reply};
 use crate::address::Address;
-use crate::discovery::{Cause, Claim, Input, Link, Listed, Problem, Progress, Report, Roster};
+use crate::discovery::{
+    Cause, FailoverState, Input, ListedReplica, MasterClaim, MasterLink, Problem, Roster,
+    SentinelReport,
+};
+use crate::resp::error::ServerError;
 
 /// Sentinel accepts any number of milliseconds, and an `Instant` does not.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -22,14 +26,18 @@ pub(super) struct SentinelQuestion {
 }
 
 impl Question for SentinelQuestion {
-    type Answer = Report;
+    type Answer = SentinelReport;
 
-    async fn put(&self, connection: &mut Connection, fresh: bool) -> Result<Report, QuestionError> {
+    async fn put(
+        &self,
+        connection: &mut Connection,
+        fresh: bool,
+    ) -> Result<SentinelReport, QuestionError> {
         // The roster holds the run id, which shows who is at the other end.
         poll(connection, self.name.as_deref(), self.roster || fresh).await
     }
 
-    fn input(&self, sentinel: Address, result: Result<Report, Problem>) -> Input {
+    fn input(&self, sentinel: Address, result: Result<SentinelReport, Problem>) -> Input {
         Input::Report {
             sentinel,
             asked: self.asked,
@@ -42,7 +50,7 @@ async fn poll(
     connection: &mut Connection,
     name: Option<&str>,
     with_roster: bool,
-) -> Result<Report, QuestionError> {
+) -> Result<SentinelReport, QuestionError> {
     let name = match name {
         Some(name) => name.to_owned(),
         None => only_master(connection).await?,
@@ -67,22 +75,22 @@ async fn poll(
     Ok(report)
 }
 
-fn report(name: String, master: &Fields, address: Reply) -> Option<Report> {
+fn report(name: String, master: &Fields, address: Reply) -> Option<SentinelReport> {
     let progress = match master.get("failover-state") {
-        None | Some("none") => Progress::Idle,
-        Some("wait_start") => Progress::Candidate,
-        Some("reconf_slaves" | "update_config") => Progress::Promoted,
-        Some(_) => Progress::Leading,
+        None | Some("none") => FailoverState::Idle,
+        Some("wait_start") => FailoverState::Candidate,
+        Some("reconf_slaves" | "update_config") => FailoverState::Promoted,
+        Some(_) => FailoverState::Leading,
     };
     // A leader's own record keeps the old address beside the new epoch. Otherwise the record is
     // the better source: the second reply could already be from after a promotion.
     let address = match progress {
-        Progress::Promoted => address.address()?,
+        FailoverState::Promoted => address.address()?,
         _ => master.address()?,
     };
-    Some(Report {
+    Some(SentinelReport {
         name,
-        claim: Claim {
+        claim: MasterClaim {
             epoch: master.parse("config-epoch")?,
             address,
         },
@@ -112,7 +120,7 @@ async fn roster(
         ])
         .await?;
     let mut refusals = replies.iter().filter_map(|reply| reply.as_ref().err());
-    let lacks = refusals.find(|refusal| refusal.code() == "NOPERM");
+    let lacks = refusals.find(|refusal| refusal.kind() == ServerError::NoPermission);
     let lacks = lacks.map(|refusal| QuestionError::from(refusal.clone()).into_problem());
     let [id, peers, replicas] = replies;
     let replicas: Vec<_> = records(replicas).filter_map(|r| listed(&r)).collect();
@@ -132,16 +140,16 @@ fn records(reply: Result<Reply, Refusal>) -> impl Iterator<Item = Fields> {
     records.into_iter().take(MAX_LISTED)
 }
 
-fn listed(replica: &Fields) -> Option<Listed> {
+fn listed(replica: &Fields) -> Option<ListedReplica> {
     let link = if replica.get("role-reported")? == "master" {
-        Link::Never
+        MasterLink::Never
     } else if replica.get("master-link-status")? == "ok" {
-        Link::Up
+        MasterLink::Up
     } else {
         // The time is negative until the first synchronisation.
-        millis(replica, "master-link-down-time").map_or(Link::Never, Link::DownFor)
+        millis(replica, "master-link-down-time").map_or(MasterLink::Never, MasterLink::DownFor)
     };
-    Some(Listed {
+    Some(ListedReplica {
         address: replica.address()?,
         up: replica.is_up() && !replica.get("runid")?.is_empty(),
         link,

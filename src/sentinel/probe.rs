@@ -8,7 +8,8 @@ use super::failure::QuestionError;
 use super::peer_connection::Question;
 use super::query::{Connection, Fields, QueryError, Reply};
 use crate::address::Address;
-use crate::discovery::{Cause, Input, Lineage, Probe, Problem, Role};
+use crate::discovery::{Cause, Input, NodeReport, Problem, ReplicationInfo, Role};
+use crate::resp::error::ServerError;
 
 /// A replica acknowledges once a second.
 const ACKNOWLEDGED_WITHIN_SECONDS: u64 = 1;
@@ -18,13 +19,13 @@ pub(super) struct NodeQuestion {
 }
 
 impl Question for NodeQuestion {
-    type Answer = Probe;
+    type Answer = NodeReport;
 
-    async fn put(&self, connection: &mut Connection, _: bool) -> Result<Probe, QuestionError> {
+    async fn put(&self, connection: &mut Connection, _: bool) -> Result<NodeReport, QuestionError> {
         probe(connection).await
     }
 
-    fn input(&self, node: Address, result: Result<Probe, Problem>) -> Input {
+    fn input(&self, node: Address, result: Result<NodeReport, Problem>) -> Input {
         Input::Probe {
             node,
             asked: self.asked,
@@ -33,7 +34,7 @@ impl Question for NodeQuestion {
     }
 }
 
-async fn probe(connection: &mut Connection) -> Result<Probe, QuestionError> {
+async fn probe(connection: &mut Connection) -> Result<NodeReport, QuestionError> {
     let replies = connection.pipeline([
         &["ROLE"],
         &["PING"],
@@ -49,10 +50,12 @@ async fn probe(connection: &mut Connection) -> Result<Probe, QuestionError> {
     };
     let mut lacks = None;
     for refusal in replies.iter().filter_map(|reply| reply.as_ref().err()) {
-        match refusal.code() {
-            "BUSY" => return Err(refusal.clone().into()),
-            "NOAUTH" => return Ok(undisclosed(anonymous())),
-            "NOPERM" => lacks = lacks.or(Some(QuestionError::from(refusal.clone()).into_problem())),
+        match refusal.kind() {
+            ServerError::Busy => return Err(refusal.clone().into()),
+            ServerError::NoAuth => return Ok(undisclosed(anonymous())),
+            ServerError::NoPermission => {
+                lacks = lacks.or(Some(QuestionError::from(refusal.clone()).into_problem()))
+            }
             _ => {}
         }
     }
@@ -65,20 +68,20 @@ async fn probe(connection: &mut Connection) -> Result<Probe, QuestionError> {
         .map(|item| item.text())
         .collect();
     let word = |at: usize| role.get(at).and_then(Option::as_deref);
-    let ping = ping.as_ref().err().map(|refusal| refusal.code());
-    let loading = ping == Some("LOADING");
+    let ping = ping.as_ref().err().map(|refusal| refusal.kind());
+    let loading = ping == Some(ServerError::Loading);
     let role = match word(0).or(replication.get("role")) {
         Some("master") | None if loading => Role::Loading,
         Some("master") => Role::Master,
         Some("slave") => Role::Replica {
             linked: word(3) == Some("connected")
                 || replication.get("master_link_status") == Some("up"),
-            ready: !loading && ping != Some("MASTERDOWN"),
+            ready: !loading && ping != Some(ServerError::MasterDown),
         },
         None => Role::Undisclosed,
         Some(_) => return Err(QueryError::Malformed.into()),
     };
-    Ok(Probe {
+    Ok(NodeReport {
         role,
         run_id: server.parse("run_id"),
         lineage: lineage(&replication),
@@ -94,8 +97,8 @@ fn anonymous() -> Problem {
     Problem::new(Cause::Anonymous, text)
 }
 
-fn undisclosed(why: Problem) -> Probe {
-    Probe {
+fn undisclosed(why: Problem) -> NodeReport {
+    NodeReport {
         role: Role::Undisclosed,
         run_id: None,
         lineage: None,
@@ -105,7 +108,7 @@ fn undisclosed(why: Problem) -> Probe {
     }
 }
 
-fn lineage(info: &Fields) -> Option<Lineage> {
+fn lineage(info: &Fields) -> Option<ReplicationInfo> {
     let parent_end = info
         .parse::<u64>("second_repl_offset")
         .and_then(|s| s.checked_sub(1));
@@ -114,7 +117,7 @@ fn lineage(info: &Fields) -> Option<Lineage> {
     if info.get("repl_backlog_active")? != "1" {
         return None;
     }
-    Some(Lineage {
+    Some(ReplicationInfo {
         id: info.parse("master_replid")?,
         offset: info.parse("master_repl_offset")?,
         parent,

@@ -17,6 +17,7 @@ use super::codec::Codec;
 use crate::address::Address;
 use crate::config::Credentials;
 use crate::net::{DialError, Dialer, Stream, explain_tls};
+use crate::resp::error::ServerError;
 
 const DEADLINE: Duration = Duration::from_secs(2);
 const MAX_ERROR_CHARS: usize = 200;
@@ -128,7 +129,7 @@ impl Connection {
         if self.logging_in {
             let reply = self.read().await?;
             // A server that needs no password yet says so with an error, and lets us in.
-            if reply.is_err_and(|refusal| !refusal.0.contains("without any password configured")) {
+            if reply.is_err_and(|refusal| refusal.kind() != ServerError::NoPassword) {
                 return Err(QueryError::Password);
             }
             self.logging_in = false;
@@ -143,7 +144,10 @@ impl Connection {
             OwnedFrame::Error(text) => Refusal(text.chars().take(MAX_ERROR_CHARS).collect()),
             frame => return Ok(Ok(Reply(frame))),
         };
-        if refusal.code() == "DENIED" || refusal.0.starts_with("ERR max number of clients") {
+        if matches!(
+            refusal.kind(),
+            ServerError::Denied | ServerError::MaxClients
+        ) {
             return Err(QueryError::TurnedAway(refusal));
         }
         Ok(Err(refusal))
@@ -239,13 +243,12 @@ impl Fields {
 }
 
 impl Refusal {
-    /// The first word, such as `NOAUTH`.
-    pub fn code(&self) -> &str {
-        self.0.split(' ').next().unwrap_or_default()
+    pub fn kind(&self) -> ServerError {
+        ServerError::from_text(self.0.as_bytes())
     }
 
     /// A sentinel does not monitor the master that was named.
     pub fn is_unknown_master(&self) -> bool {
-        self.0.contains("No such master")
+        self.kind() == ServerError::NoSuchMaster
     }
 }

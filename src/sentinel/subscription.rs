@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::query::{Access, Connection, QueryError, Reply};
 use crate::address::Address;
-use crate::discovery::{Channel, Hearing, Input};
+use crate::discovery::{Channel, Input, SubscriptionState};
+use crate::resp::error::ServerError;
 
 /// The least time from one connection's start to the next. Polling covers the gap.
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,7 +31,7 @@ impl Subscription {
         loop {
             let started = Instant::now();
             if self.session().await.is_err() {
-                self.report(Hearing::Disconnected).await;
+                self.report(SubscriptionState::Disconnected).await;
                 sleep_until(started + RECONNECT_INTERVAL).await;
             }
         }
@@ -43,19 +44,21 @@ impl Subscription {
         let commands: Vec<_> = Channel::iter().map(|c| ["SUBSCRIBE", c.into()]).collect();
         let commands: Vec<&[&str]> = commands.iter().map(|command| &command[..]).collect();
         connection.send(&commands).await?;
-        let mut hearing = Hearing::Subscribed;
+        let mut hearing = SubscriptionState::Subscribed;
         for channel in Channel::iter() {
             match self.next_reply(&mut connection).await {
-                Err(QueryError::Refused(refusal)) if refusal.code() == "NOPERM" => {
+                Err(QueryError::Refused(refusal))
+                    if refusal.kind() == ServerError::NoPermission =>
+                {
                     if channel.is_essential() {
-                        hearing = Hearing::Forbidden(refusal.to_string());
+                        hearing = SubscriptionState::Forbidden(refusal.to_string());
                     }
                 }
                 reply => reply?,
             }
         }
         let resubscribe_after = match hearing {
-            Hearing::Subscribed => Duration::MAX,
+            SubscriptionState::Subscribed => Duration::MAX,
             _ => RETRY_FORBIDDEN,
         };
         self.report(hearing).await;
@@ -92,7 +95,7 @@ impl Subscription {
         Ok(())
     }
 
-    async fn report(&self, hearing: Hearing) {
+    async fn report(&self, hearing: SubscriptionState) {
         let sentinel = self.sentinel.clone();
         self.send(Input::Hearing { sentinel, hearing }).await;
     }

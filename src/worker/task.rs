@@ -126,7 +126,8 @@ impl ListenerTask {
         }
         let mut alarm = self.pump.relay().alarm();
         if let Some(until) = self.drain_until {
-            if self.pump.relay().client_count() + self.handshakes == 0 || now >= until {
+            let clients = self.pump.relay().client_count() + self.handshakes + self.io.goodbyes();
+            if clients == 0 || now >= until {
                 return Poll::Ready(Next::End);
             }
             alarm = alarm.min(until);

@@ -33,6 +33,8 @@ pub(super) struct TokioTransport {
     pending: FuturesUnordered<LocalBoxFuture<'static, Completion>>,
     /// Some future in `pending` has not been polled yet.
     unpolled: bool,
+    /// Closed clients that have yet to take what TLS buffers.
+    goodbyes: usize,
 }
 
 /// The end of something that was waited for beside the sockets.
@@ -54,6 +56,7 @@ impl TokioTransport {
             warnings: Warnings::new(route),
             pending: FuturesUnordered::new(),
             unpolled: false,
+            goodbyes: 0,
         }
     }
 
@@ -83,7 +86,12 @@ impl TokioTransport {
             self.unpolled = false;
             return None;
         };
+        self.goodbyes -= usize::from(matches!(completion, Completion::Goodbye));
         Some(completion)
+    }
+
+    pub fn goodbyes(&self) -> usize {
+        self.goodbyes
     }
 }
 
@@ -108,6 +116,7 @@ impl Transport for TokioTransport {
     fn close_client(&mut self, mut socket: TokioSocket, reason: CloseReason) {
         self.warnings.closed(reason);
         if matches!(socket.stream(), Stream::Tls(_)) && socket.poll_shutdown().is_pending() {
+            self.goodbyes += 1;
             self.start(async move {
                 // It is dropped either way.
                 let _ = timeout(TLS_GOODBYE, socket.into_stream().shutdown()).await;

@@ -176,7 +176,8 @@ impl App {
     pub fn leave(&mut self, ledger: &mut Ledger) {
         if !std::mem::replace(&mut self.done, true) {
             clock::trace(ledger.now, || format!("app {} leaves", self.index));
-            ledger.account(self.index).closed = true;
+            let account = ledger.account(self.index);
+            (account.closed, account.left) = (true, true);
             self.peer.close(self.random.bool());
         }
     }

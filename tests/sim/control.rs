@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use masterline::config::Durability;
-use masterline::discovery::{Action, Discovery, Hearing, Input, Now, Settings};
+use masterline::discovery::{Action, Discovery, Input, Now, Settings, SubscriptionState};
 use masterline::topology::Topology;
 
 use crate::clock::{self, MS, Time};
@@ -96,12 +96,12 @@ impl Control {
                 self.questions.push(action);
             }
         }
-        let vouched = self.discovery.vouch();
-        if vouched {
+        let leased = self.discovery.grant_lease();
+        if leased {
             clock::trace(now, || "lease".into());
             self.lease = Some(instant);
         }
-        changed || vouched
+        changed || leased
     }
 
     /// Has each peer that can answer its question do so.
@@ -134,8 +134,8 @@ impl Control {
                     self.inputs.push(Input::Hearing {
                         sentinel: sentinel.clone(),
                         hearing: match self.hears_events {
-                            true => Hearing::Subscribed,
-                            false => Hearing::Forbidden("NOPERM".into()),
+                            true => SubscriptionState::Subscribed,
+                            false => SubscriptionState::Forbidden("NOPERM".into()),
                         },
                     });
                 }

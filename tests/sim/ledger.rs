@@ -46,6 +46,8 @@ pub struct Ledger {
 #[derive(Default)]
 pub struct Facts {
     pub revoked: bool,
+    /// The proxy asked for the limit on replies, and was refused.
+    pub limit_hidden: bool,
     pub reloaded: bool,
     pub draining: bool,
     /// A master has given way by its own FAILOVER.
@@ -69,6 +71,8 @@ pub struct Account {
     /// Its listener had more clients than it allows while this one was among them.
     pub crowded: bool,
     pub closed: bool,
+    /// It closed its socket itself.
+    pub left: bool,
     pub kill_sent: bool,
     pub unblock_sent: bool,
     /// How many links broke that had carried its requests.

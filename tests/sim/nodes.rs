@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use masterline::address::Address;
-use masterline::discovery::{Cause, Lineage, Probe, Problem, Role};
+use masterline::discovery::{Cause, NodeReport, Problem, ReplicationInfo, Role};
 
 use crate::ledger::Tag;
 
@@ -163,7 +163,7 @@ impl Nodes {
     }
 
     /// What discovery hears. `None` while the node does not answer.
-    pub fn probe(&self, at: usize) -> Option<Result<Probe, Problem>> {
+    pub fn probe(&self, at: usize) -> Option<Result<NodeReport, Problem>> {
         let node = &self[at];
         let role = match (node.health, node.replica_of) {
             (Health::Frozen, _) => return None,
@@ -175,10 +175,10 @@ impl Nodes {
                 ready: health == Health::Up,
             },
         };
-        Some(Ok(Probe {
+        Some(Ok(NodeReport {
             role,
             run_id: Some(node.run_id.to_string()),
-            lineage: Some(Lineage {
+            lineage: Some(ReplicationInfo {
                 id: node.stream.to_string(),
                 offset: node.offset() as u64,
                 parent: node.parent.map(|(id, end)| (id.to_string(), end as u64)),

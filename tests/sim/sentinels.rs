@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use masterline::address::Address;
-use masterline::discovery::{Channel, Claim, Input, Link, Listed, Progress, Report, Roster};
+use masterline::discovery::{
+    Channel, FailoverState, Input, ListedReplica, MasterClaim, MasterLink, Roster, SentinelReport,
+};
 
 use crate::nodes::{self, Health, Nodes};
 
@@ -14,7 +16,7 @@ const LEADER: usize = 0;
 pub struct Sentinels {
     /// Each one's epoch, and the master that it has stored.
     views: Vec<(u64, usize)>,
-    progress: Progress,
+    progress: FailoverState,
     selected: Option<usize>,
     master_down: bool,
     /// The proxy reaches none of them.
@@ -33,7 +35,7 @@ impl Sentinels {
     pub fn new(count: usize) -> Self {
         Self {
             views: vec![(0, 0); count],
-            progress: Progress::Idle,
+            progress: FailoverState::Idle,
             selected: None,
             master_down: false,
             cut_off: false,
@@ -57,7 +59,7 @@ impl Sentinels {
     }
 
     pub fn elect(&mut self) {
-        self.progress = Progress::Leading;
+        self.progress = FailoverState::Leading;
         self.emit(LEADER, Channel::ElectedLeader, None);
     }
 
@@ -71,14 +73,14 @@ impl Sentinels {
     }
 
     pub fn abort(&mut self) {
-        (self.progress, self.selected) = (Progress::Idle, None);
+        (self.progress, self.selected) = (FailoverState::Idle, None);
         self.emit(LEADER, Channel::AbortNoGoodReplica, None);
     }
 
     /// The leader sees the promotion and takes the new epoch.
     pub fn commit(&mut self) {
         self.views[LEADER].0 += 1;
-        self.progress = Progress::Promoted;
+        self.progress = FailoverState::Promoted;
         self.emit(LEADER, Channel::PromotedReplica, self.selected);
     }
 
@@ -89,21 +91,21 @@ impl Sentinels {
             self.emit(sentinel, Channel::SwitchMaster, Some(view.1));
             self.views[sentinel] = view;
         }
-        (self.progress, self.selected, self.master_down) = (Progress::Idle, None, false);
+        (self.progress, self.selected, self.master_down) = (FailoverState::Idle, None, false);
     }
 
     /// `None` while the sentinel cannot be reached.
-    pub fn report(&self, sentinel: usize, roster: bool, nodes: &Nodes) -> Option<Report> {
+    pub fn report(&self, sentinel: usize, roster: bool, nodes: &Nodes) -> Option<SentinelReport> {
         let count = self.views.len() as u32;
-        (!self.cut_off).then(|| Report {
+        (!self.cut_off).then(|| SentinelReport {
             name: NAME.to_owned(),
-            claim: Claim {
+            claim: MasterClaim {
                 epoch: self.views[sentinel].0,
                 address: nodes::address(self.named(sentinel)),
             },
             progress: match sentinel {
                 LEADER => self.progress,
-                _ => Progress::Idle,
+                _ => FailoverState::Idle,
             },
             subjectively_down: self.master_down,
             objectively_down: self.master_down,
@@ -118,18 +120,18 @@ impl Sentinels {
     }
 
     fn named(&self, sentinel: usize) -> usize {
-        let promoted = sentinel == LEADER && self.progress == Progress::Promoted;
+        let promoted = sentinel == LEADER && self.progress == FailoverState::Promoted;
         (self.selected.filter(|_| promoted)).unwrap_or(self.views[sentinel].1)
     }
 
     fn roster(&self, sentinel: usize, nodes: &Nodes) -> Roster {
-        let listed = |at: usize| Listed {
+        let listed = |at: usize| ListedReplica {
             address: nodes::address(at),
             up: nodes[at].health != Health::Dead,
             link: match nodes.source(at) {
-                Some(_) => Link::Up,
-                None if nodes[at].is_replica() => Link::DownFor(Duration::ZERO),
-                None => Link::Never,
+                Some(_) => MasterLink::Up,
+                None if nodes[at].is_replica() => MasterLink::DownFor(Duration::ZERO),
+                None => MasterLink::Never,
             },
             priority: 100,
             selected: sentinel == LEADER && self.selected == Some(at),

@@ -136,7 +136,7 @@ function path({ state, master, replicas, traffic }, now, rate) {
     traffic.held_clients > 0 ? `${traffic.held_clients.toLocaleString("en")} held` : plural(traffic.links, "link"),
     rate !== null && `${Math.round(rate).toLocaleString("en")} req/s`,
   );
-  const tenure = master && list(`Epoch ${master.epoch}`, `adopted ${age(now - master.since)} ago`);
+  const adopted = master && list(`Epoch ${master.epoch}`, `adopted ${age(now - master.since)} ago`);
   const spares = replicas.map(replicaNode);
   if (master && !spares.length) spares.push(node("warn", "replica", "none", "No failover is possible"));
   return el(
@@ -144,7 +144,7 @@ function path({ state, master, replicas, traffic }, now, rate) {
     "path",
     node("good", "proxy", "Masterline", load),
     el("div", `wire ${tone}`, el("span", "", flow)),
-    node(`master ${tone}`, "master", master?.address ?? "none yet", tenure ?? "Waiting for Sentinel"),
+    node(`master ${tone}`, "master", master?.address ?? "none yet", adopted ?? "Waiting for Sentinel"),
     el("div", "trunk"),
     el("div", "replicas", ...spares),
   );

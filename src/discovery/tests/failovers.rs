@@ -2,7 +2,7 @@
 
 use super::servers::{Health, sentinel_address};
 use super::world::World;
-use crate::discovery::{Cause, Input, Progress, Role};
+use crate::discovery::{Cause, FailoverState, Input, Role};
 use crate::status::{Kind, State};
 use crate::topology::{Gate, Signal};
 
@@ -10,7 +10,7 @@ use crate::topology::{Gate, Signal};
 fn writes_are_held_at_the_election_and_released_at_the_first_switch() {
     let mut world = World::serving();
     world.emit(2, "+elected-leader", None);
-    world.sentinels[2].progress = Progress::Leading;
+    world.sentinels[2].progress = FailoverState::Leading;
     world.run(1);
     assert_eq!(world.topology.gate, Gate::ReadsOnly { since: world.now() });
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::address::Address;
 use crate::discovery::{
-    Cause, Claim, Lineage, Link, Listed, Probe, Problem, Progress, Report, Role, Roster,
+    Cause, FailoverState, ListedReplica, MasterClaim, MasterLink, NodeReport, Problem,
+    ReplicationInfo, Role, Roster, SentinelReport,
 };
 
 pub const NAME: &str = "m";
@@ -40,7 +41,7 @@ pub struct Sentinel {
     pub run_id: String,
     pub epoch: u64,
     pub master: usize,
-    pub progress: Progress,
+    pub progress: FailoverState,
     pub selected: Option<usize>,
     pub master_down: bool,
     pub peers: Vec<usize>,
@@ -91,7 +92,7 @@ impl Node {
             .is_some_and(|at| nodes[at].health == Health::Up)
     }
 
-    pub fn probe(&self, nodes: &[Self]) -> Result<Probe, Problem> {
+    pub fn probe(&self, nodes: &[Self]) -> Result<NodeReport, Problem> {
         self.health.check()?;
         let own = match self.replica_of {
             None => Role::Master,
@@ -103,10 +104,10 @@ impl Node {
         let role = self.answer.unwrap_or(Ok(own));
         let role = role.map_err(|cause| Problem::new(cause, "has a problem"))?;
         let open = role != Role::Undisclosed;
-        Ok(Probe {
+        Ok(NodeReport {
             role,
             run_id: open.then(|| self.run_id.to_string()),
-            lineage: open.then(|| Lineage {
+            lineage: open.then(|| ReplicationInfo {
                 id: self.stream.to_string(),
                 offset: self.writes.len() as u64,
                 parent: self.parent.map(|(id, end)| (id.to_string(), end)),
@@ -125,7 +126,7 @@ impl Sentinel {
             run_id: format!("s{index}"),
             epoch: 0,
             master: 0,
-            progress: Progress::Idle,
+            progress: FailoverState::Idle,
             selected: None,
             master_down: false,
             refuses_polls: false,
@@ -137,18 +138,18 @@ impl Sentinel {
     pub fn named(&self) -> usize {
         let promoted = self
             .selected
-            .filter(|_| self.progress == Progress::Promoted);
+            .filter(|_| self.progress == FailoverState::Promoted);
         promoted.unwrap_or(self.master)
     }
 
-    pub fn report(&self) -> Result<Report, Problem> {
+    pub fn report(&self) -> Result<SentinelReport, Problem> {
         self.health.check()?;
         if self.refuses_polls {
             return Err(Problem::new(Cause::Acl, "refuses"));
         }
-        Ok(Report {
+        Ok(SentinelReport {
             name: NAME.to_owned(),
-            claim: Claim {
+            claim: MasterClaim {
                 epoch: self.epoch,
                 address: node_address(self.named()),
             },
@@ -166,13 +167,13 @@ impl Sentinel {
     }
 
     pub fn roster(&self, nodes: &[Node]) -> Roster {
-        let listed = |(at, node): (usize, &Node)| Listed {
+        let listed = |(at, node): (usize, &Node)| ListedReplica {
             address: node_address(at),
             up: node.health == Health::Up,
             link: match node.replica_of {
-                None => Link::Never,
-                Some(_) if node.is_linked(nodes) => Link::Up,
-                Some(_) => Link::DownFor(Duration::ZERO),
+                None => MasterLink::Never,
+                Some(_) if node.is_linked(nodes) => MasterLink::Up,
+                Some(_) => MasterLink::DownFor(Duration::ZERO),
             },
             priority: node.priority,
             selected: self.selected == Some(at),

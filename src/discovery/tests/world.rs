@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::servers::{Health, NAME, Node, Sentinel, index, node_address, sentinel_address};
 use crate::config::Durability;
-use crate::discovery::{Action, Discovery, Hearing, Input, Now, Progress, Settings};
+use crate::discovery::{Action, Discovery, FailoverState, Input, Now, Settings, SubscriptionState};
 use crate::status::{Incident, Kind, RouteStatus};
 use crate::topology::{Cost, Gate, Pause, Signal, Topology};
 
@@ -162,10 +162,10 @@ impl World {
 
     /// The leader is elected and selects `successor`. It would promote it next.
     pub fn begin_failover(&mut self, leader: usize, successor: usize) {
-        self.sentinels[leader].progress = Progress::Candidate;
+        self.sentinels[leader].progress = FailoverState::Candidate;
         self.emit(leader, "+try-failover", None);
         self.run(50);
-        self.sentinels[leader].progress = Progress::Leading;
+        self.sentinels[leader].progress = FailoverState::Leading;
         self.emit(leader, "+elected-leader", None);
         self.run(55);
         self.sentinels[leader].selected = Some(successor);
@@ -187,7 +187,7 @@ impl World {
     pub fn commit(&mut self, leader: usize) {
         let epoch = self.sentinels.iter().map(|s| s.epoch).max().unwrap() + 1;
         self.sentinels[leader].epoch = epoch;
-        self.sentinels[leader].progress = Progress::Promoted;
+        self.sentinels[leader].progress = FailoverState::Promoted;
         self.emit(leader, "+promoted-slave", self.sentinels[leader].selected);
     }
 
@@ -201,7 +201,7 @@ impl World {
     }
 
     pub fn end_attempt(&mut self, leader: usize) {
-        self.sentinels[leader].progress = Progress::Idle;
+        self.sentinels[leader].progress = FailoverState::Idle;
         self.sentinels[leader].selected = None;
     }
 
@@ -339,8 +339,8 @@ impl World {
                     report.roster = roster.then(|| model.roster(&self.nodes));
                 }
                 let hearing = match self.events {
-                    true => Hearing::Subscribed,
-                    false => Hearing::Forbidden("NOPERM".into()),
+                    true => SubscriptionState::Subscribed,
+                    false => SubscriptionState::Forbidden("NOPERM".into()),
                 };
                 let subscription = Input::Hearing {
                     sentinel: sentinel.clone(),

@@ -1,6 +1,7 @@
 //! What one Redis node says about itself. What its ACL hides is absent.
 
 use crate::address::Address;
+use crate::resp::error::ServerError;
 use crate::sentinel::query::{Access, Connection, QueryError, Refusal, Reply};
 
 pub struct Node {
@@ -32,9 +33,11 @@ impl Node {
         let [ping, role, info, save, min_replicas] = replies.await?;
         let mut forbidden = Vec::new();
         for (command, reply) in [("PING", &ping), ("ROLE", &role), ("INFO", &info)] {
-            match reply.as_ref().map_err(|refusal| (refusal.code(), refusal)) {
-                Err(("NOAUTH" | "BUSY", refusal)) => return Err(refusal.clone().into()),
-                Err(("NOPERM", _)) => forbidden.push(command),
+            match reply.as_ref().map_err(|refusal| (refusal.kind(), refusal)) {
+                Err((ServerError::NoAuth | ServerError::Busy, refusal)) => {
+                    return Err(refusal.clone().into());
+                }
+                Err((ServerError::NoPermission, _)) => forbidden.push(command),
                 _ => {}
             }
         }

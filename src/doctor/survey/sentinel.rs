@@ -8,6 +8,7 @@ use strum::IntoEnumIterator;
 use super::ReplicationRole;
 use crate::address::Address;
 use crate::discovery::Channel;
+use crate::resp::error::ServerError;
 use crate::sentinel::query::{Access, Connection, Fields, QueryError, Refusal, Reply};
 
 pub struct MasterView {
@@ -110,7 +111,7 @@ impl MasterView {
     fn permitted(&mut self, command: &str, reply: Result<Reply, Refusal>) -> Option<Reply> {
         if reply
             .as_ref()
-            .is_err_and(|refusal| refusal.code() == "NOPERM")
+            .is_err_and(|refusal| refusal.kind() == ServerError::NoPermission)
         {
             self.forbidden.push(command.to_owned());
         }

@@ -18,6 +18,8 @@ pub(in crate::relay) struct Inbox {
     poisoned: usize,
     /// That error was the end of a hold, so the poisoned requests have waited long enough too.
     expired: bool,
+    /// Nothing that arrived after that error has been sent, so what comes back from a link is poisoned.
+    poisons_returns: bool,
 }
 
 impl Deref for Inbox {
@@ -80,6 +82,7 @@ impl Inbox {
     #[inline]
     pub fn move_to(&mut self, log: &mut Buffer, length: usize, buffers: &mut BufferPool) -> bool {
         log.take_from(&mut self.bytes, length, buffers);
+        self.poisons_returns &= length <= self.poisoned;
         self.move_marks(length)
     }
 
@@ -90,7 +93,7 @@ impl Inbox {
         }
         self.bytes.replace(0..0, requests);
         self.finder = Finder::default();
-        if self.is_poisoned() {
+        if self.is_poisoned() || self.poisons_returns {
             self.poisoned += requests.len();
         }
     }
@@ -102,6 +105,7 @@ impl Inbox {
     pub fn poison(&mut self, expired: bool) {
         self.poisoned = self.len();
         self.expired = expired;
+        self.poisons_returns = true;
     }
 
     #[inline]
@@ -161,6 +165,20 @@ mod tests {
         assert!(inbox.consume(ping.len()) && inbox.is_expired());
         inbox.consume(ping.len());
         assert!(!inbox.is_poisoned() && !inbox.consume(ping.len()));
+    }
+
+    #[test]
+    fn what_was_on_a_link_at_the_error_comes_back_poisoned_and_a_later_request_does_not() {
+        let (buffers, ping) = (&mut BufferPool::default(), words("PING"));
+        let mut inbox = Inbox::default();
+        inbox.poison(false);
+        inbox.take_back(&ping);
+        assert!(inbox.is_poisoned());
+        inbox.consume(ping.len());
+        inbox.room(buffers).put_slice(&ping);
+        inbox.move_to(&mut Buffer::default(), ping.len(), buffers);
+        inbox.take_back(&ping);
+        assert!(!inbox.is_poisoned());
     }
 
     #[test]

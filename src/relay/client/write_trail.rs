@@ -73,6 +73,10 @@ impl WriteTrail {
         self.last != LastWrite::None
     }
 
+    pub fn ends_on(&self, link: LinkKey) -> bool {
+        self.last == LastWrite::On(link)
+    }
+
     /// Whether the only true answer to a WAIT is that no replica is known to have the writes.
     pub fn is_unprovable(&self) -> bool {
         self.unwaited == Unwaited::Unprovable || self.last == LastWrite::FormerMaster

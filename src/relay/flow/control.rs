@@ -299,7 +299,12 @@ impl Relay {
         let should_leave =
             |replica: &Option<Arc<_>>| replica.as_ref().is_some_and(|it| !replicas.is_usable(it));
         for client in self.clients.values_mut() {
-            if client.route().own().is_none() || should_leave(&self.pool.profile_of(client).replica)
+            // A tracker and the client that it redirects to must come together again.
+            let paired = self.ids.is_sought(client.key())
+                || (client.session().tracking()).is_some_and(|it| it.redirect().is_some());
+            if paired
+                || client.route().own().is_none()
+                || should_leave(&self.pool.profile_of(client).replica)
             {
                 read_only::place(client, &mut self.pool, &self.upstream);
             }
@@ -503,6 +508,9 @@ impl Relay {
     /// Gives back what has gone unused for a second.
     fn trim(&mut self) {
         self.cx.buffers.trim();
+        // Under the guard no lease comes, which would take the served clients off the list.
+        self.safety
+            .release_leased(&mut self.clients, &self.upstream, &mut self.cx);
         if self.budget.is_burst_over() {
             self.cx.schedule.emit(Event::MemoryFreed);
         }

@@ -296,10 +296,8 @@ impl Relay {
             link.profile(),
             *link.phase() == Phase::Handshake,
         );
-        if shaking && link.node().is_master {
-            self.upstream.outage_mut().note_reached(cx);
-            self.handover.recover(&mut self.upstream, cx);
-        }
+        let reached = shaking && link.node().is_master;
+        let mut replayed = Replayed::Whole;
         if let Some(client) = link.owner().map(|owner| &self.clients[owner]) {
             if client
                 .session()
@@ -311,15 +309,22 @@ impl Relay {
                 self.ids.locate(client.key(), Some(link), cx);
             }
             let rewriter = Rewriter::new(&mut self.ids, &self.cursors, self.policy.read_only);
-            let replayed = handshake::replay(client, link, profile, rewriter, cx);
+            replayed = handshake::replay(client, link, profile, rewriter, cx);
             if let Replayed::Awaits(target) = replayed {
                 self.ids.follow(client.key(), target);
             }
-            if replayed != Replayed::Whole {
-                return self.pool.set_phase(key, Phase::Handshake, cx);
+            if replayed == Replayed::Whole {
+                self.ids.locate(client.key(), Some(link), cx);
+                self.handover.note_restored(client.key(), cx);
             }
-            self.ids.locate(client.key(), Some(link), cx);
-            self.handover.note_restored(client.key(), cx);
+        }
+        // A node may yet refuse the replay, and the next dial must then wait longer.
+        if reached && replayed != Replayed::Sent {
+            self.upstream.outage_mut().note_reached(cx);
+            self.handover.recover(&mut self.upstream, cx);
+        }
+        if replayed != Replayed::Whole {
+            return self.pool.set_phase(key, Phase::Handshake, cx);
         }
         self.pool.set_phase(key, Phase::Ready, cx);
         match usage {

@@ -116,6 +116,10 @@ impl Relay {
             return false;
         };
         if link.is_tunnel() {
+            // A tunnel's replies cannot be told apart, and so cannot be withheld.
+            if client.writes().ends_on(key) && self.upstream.is_late(cx) {
+                client.close(CloseReason::InDoubt, cx);
+            }
             client.pass_reply(input, input.len(), cx);
             return true;
         }
@@ -391,9 +395,10 @@ impl Relay {
             link.send_for(client, Aux::RefusalTest, test, cx);
             client.route_mut().set_testing_refusal(true);
         }
+        // The link's transaction is then doomed or over, or its CLIENT CACHING spent, and the client's is not.
+        let stateful = !ran || client.session().is_caching() || sent.command.class() == Class::Exec;
+        let diverged = stateful && sent.mode != Mode::Plain && link.owner().is_some();
         link.complete_head(&mut self.clients, cx);
-        // Then the link's transaction is doomed or over, and the client's is not.
-        let diverged = sent.mode != Mode::Plain && link.owner().is_some();
         match refusal {
             _ if forgeable => {}
             Refusal::Replica => self.reject_node(key),
@@ -523,6 +528,9 @@ impl Relay {
                 self.apply_effect(key, owner, effect, Request(&request), answer)
             }
         };
+        if class == Class::Fragile && !failed {
+            sent.flags |= Flags::CHANGES_SESSION;
+        }
         let still_owes = stranger && self.owes_login(owner) && class != Class::Reset;
         let client = &mut self.clients[owner];
         if still_owes && failed {
@@ -675,13 +683,14 @@ impl Relay {
         self.pool.move_client(client, profile);
         self.admission.renew(client);
         self.ids.handle_tracking(client);
-        if self.ids.is_sought(owner) {
-            // Others still refer to it by its id.
+        let sought = self.ids.is_sought(owner);
+        if sought {
+            // Others still refer to it by its id, and may be about to name this link.
             client.change_session(Session::pin);
         }
         self.pool.move_link(key, profile, &mut self.cx);
         self.pool[key].confirmation_mut().set_forbidden(false);
-        match self.pool[key].has_session_state() {
+        match self.pool[key].has_session_state() && !sought {
             true => self.pool.retire(key, &mut self.cx),
             false => self.confirm_role(key),
         }

@@ -397,6 +397,9 @@ impl Relay {
         }
         self.cx.stats.requests[job.command.index()] += 1;
         self.clients[key].hold().end();
+        if needs.writes {
+            self.clients[key].writes_mut().handle_write(link);
+        }
         self.pool[link].send_through(&mut self.clients[key], job.length, &mut self.cx);
         Ok(())
     }
@@ -489,7 +492,8 @@ impl Relay {
                     self.upstream.outage_mut().note_expiry(stall, since, cx);
                 }
                 self.expire(key, job, true)?;
-                self.clients[key].poison(true);
+                // Only a publisher waits for subscribers, so what follows it may yet be served.
+                self.clients[key].poison(stall != Stall::Held(WaitFor::Subscribers));
             }
         }
         Ok(())

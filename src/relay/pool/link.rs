@@ -111,6 +111,13 @@ impl Link {
         &mut self.place
     }
 
+    /// That it once waited for a client says nothing about the next.
+    pub(super) fn forget_pause(&mut self) {
+        if !self.is_paused() {
+            self.reading = Reading::Steadily;
+        }
+    }
+
     pub(super) fn take_descriptor(&mut self) -> Option<Descriptor> {
         self.descriptor.take()
     }
@@ -415,7 +422,11 @@ impl Link {
     /// The memory of a frame that waits to be whole. It will be copied on its way.
     #[inline]
     pub fn input_footprint(&self) -> usize {
-        self.input.footprint() + self.framer.scanned()
+        match (self.owner(), self.framer.scanned()) {
+            // A shared link needs one buffer to read to, whoever it is reading for.
+            (None, scanned @ ..LARGE) => scanned,
+            (_, scanned) => self.input.footprint() + scanned,
+        }
     }
 
     pub fn next_frame(&mut self, input: &[u8]) -> Frame {

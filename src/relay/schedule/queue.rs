@@ -35,6 +35,16 @@ impl<K: Key> KeyQueue<K> {
         Some(key)
     }
 
+    /// The same, but it passes over the keys that were withdrawn.
+    pub fn pop_member(&mut self) -> Option<K> {
+        std::iter::from_fn(|| self.order.pop_front())
+            .find(|&key| self.members.remove(key).is_some())
+    }
+
+    pub fn withdraw(&mut self, key: K) {
+        self.members.remove(key);
+    }
+
     pub fn contains(&self, key: K) -> bool {
         self.members.contains_key(key)
     }

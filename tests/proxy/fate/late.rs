@@ -50,7 +50,7 @@ fn stage(failover_timeout: Duration) -> (Deployment, Proxy) {
         .failover_timeout(failover_timeout)
         .user("operator", "secret", "+@all")
         .start();
-    // The guard would arm on the silent master, and vouch for the write in its own way.
+    // The guard would arm on the silent master, and confirm the write in its own way.
     let proxy = proxy_for(&redis).route("split_brain_guard = false").start();
     redis.wait_followed(1);
     (redis, proxy)

@@ -79,7 +79,9 @@ impl Standing<'_> {
                 let doubted = |pending: &Pending| ledger.may_be_in_doubt(pending.tag);
                 // A reply that has begun to be withheld in pieces cannot be replaced.
                 let streamed = |pending: &Pending| has_large_reply(pending, ledger);
-                self.any(|pending| doubted(pending) && (chosen || streamed(pending)))
+                // Nor can any reply in a tunnel.
+                let tunnelled = habits.tunnels && troubles.held(0);
+                tunnelled || self.any(|pending| doubted(pending) && (chosen || streamed(pending)))
             }
             CloseReason::PartlyAnswered => self.any(|pending| {
                 let confirms = matches!(pending.class, Class::Subscribe(_) | Class::Unsubscribe(_));
@@ -109,7 +111,9 @@ impl Standing<'_> {
             }
             CloseReason::BacklogLimit => {
                 let fell_behind = habits.has_listened && troubles.moved(listener, 0);
-                habits.asked_for_large_reply && (small_limits || fell_behind)
+                // While others use up the totals, a link waits for a client that is behind by a byte.
+                (small_limits && fell_behind)
+                    || (habits.asked_for_large_reply && (small_limits || fell_behind))
             }
         }
     }
@@ -159,7 +163,17 @@ impl Standing<'_> {
                 && pending.undo.is_some()
                 && ledger.may_be_in_doubt(pending.tag)
         };
+        // A large request that is not whole cannot be answered.
+        let unfinished = |pending: &Pending| {
+            self.pipeline.habits.largest_request >= LARGE
+                && troubles.outlasted_hold(ledger[pending.tag].since, ledger.now)
+        };
         self.errors.may_close()
+            || self
+                .pipeline
+                .pending()
+                .front()
+                .is_some_and(|it| it.tag.number == 1 && unfinished(it))
             || fragile.is_some_and(|since| troubles.moved(listener, since))
             || self.any(|pending| expired(pending) || selects_in_doubt(pending))
     }

@@ -131,6 +131,7 @@ impl Ledger {
                 master.log().contains(&Change::Push(index)) && !master.list().contains(&index);
             let excused = |&(tag, at, link): &(Tag, Time, usize)| {
                 self.excused.get(link).is_some_and(|apps| *apps != 0)
+                    || self.accounts[tag.app].left
                     || self.accounts[tag.app].closed && !self.facts.draining
                     || self.troubles.upset(Listener::Write, at)
             };

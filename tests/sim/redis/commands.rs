@@ -56,6 +56,7 @@ impl Redis {
             Some(error) => Some(error.to_owned()),
             None => (self.bounce(link, &words, request.tag, ledger)).map(|it| format!("-{it}\r\n")),
         };
+        ledger.facts.limit_hidden |= words[0] == "CONFIG" && refusal.is_some();
         let transaction = self.connections[link].transaction.as_mut();
         let outcome = match (refusal, transaction) {
             (Some(error), transaction) => {

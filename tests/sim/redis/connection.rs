@@ -236,7 +236,7 @@ impl Connection {
     /// clients with large replies may suffer.
     pub fn overflow(&mut self, ledger: &mut Ledger) {
         ledger.count("reply limit passed");
-        let blind = self.session.user == Some(User::NoAdmin);
+        let blind = ledger.facts.limit_hidden || self.session.user == Some(User::NoAdmin);
         self.sever(if blind { Apps::MAX } else { self.hoarders }, true, ledger);
     }
 
