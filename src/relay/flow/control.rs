@@ -308,6 +308,9 @@ impl Relay {
             {
                 read_only::place(client, &mut self.pool, &self.upstream);
             }
+            if paired {
+                self.cx.schedule.wake(client.key());
+            }
         }
         for key in self
             .pool

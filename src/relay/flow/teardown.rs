@@ -3,8 +3,9 @@
 //! What is done here may end other clients and links. They are marked and queued, never torn down
 //! from inside, so each teardown finds the state whole.
 
+use crate::command::Class;
 use crate::relay::budget::Charge;
-use crate::relay::client::Life;
+use crate::relay::client::{Life, Stage};
 use crate::relay::errors::{self, HELD_LIMIT, IN_DOUBT};
 use crate::relay::feature::{read_only, wait};
 use crate::relay::key::{ClientKey, LinkKey, ProfileKey};
@@ -89,6 +90,8 @@ impl Relay {
                         cx,
                     );
                 }
+                // Its pop can no longer be reissued, so withholding the element would lose it.
+                self.safety.release(client, |reply| reply.pop, cx);
                 client.close(reason, cx);
             }
             self.ids.locate(client.key(), None, cx);
@@ -122,6 +125,18 @@ impl Relay {
         }
         for (client, requests) in fate::by_client(&recall) {
             let client = &mut self.clients[client];
+            let sent = client
+                .exclusive()
+                .is_some_and(|head| head.stage() == Stage::Sent);
+            if sent && client.exclusive_request().command().class() == Class::Kill {
+                // No reply will say whom it killed, so nobody need wait for one.
+                (self.ids).handle_kill(
+                    client.key(),
+                    client.exclusive_request(),
+                    IN_DOUBT,
+                    &mut self.cx,
+                );
+            }
             if loss != Loss::Dropped && client.blocking().is_none() {
                 self.upstream.outage_mut().note_stall(owed_since);
             }

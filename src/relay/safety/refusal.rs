@@ -50,14 +50,13 @@ fn judge(error: ServerError, sent: Sent, expected: Expectation) -> Option<Refusa
     match error {
         ServerError::Loading => Some(Refusal::Loading),
         ServerError::MasterDown => Some(Refusal::Replica),
+        ServerError::Demoted if sent.mode == Mode::Exclusive => Some(Refusal::Replica),
         _ if expected.read_only => None,
         ServerError::ReadOnly | ServerError::Redirect => Some(Refusal::Replica),
         ServerError::ReadOnlyInScript if matches!(class, Class::Script { .. }) => {
             Some(Refusal::Replica)
         }
-        ServerError::Demoted if sent.mode == Mode::Exclusive || class == Class::Wait => {
-            Some(Refusal::Replica)
-        }
+        ServerError::Demoted if class == Class::Wait => Some(Refusal::Replica),
         ServerError::NoReplicas if expected.new_master => Some(Refusal::NoReplicas),
         _ => None,
     }
