@@ -121,7 +121,7 @@ impl Buffer {
     }
 
     /// Gives an empty buffer's memory back to the pool.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, pool: &mut BufferPool) {
         if self.bytes.capacity() > 0 && self.is_empty() {
             pool.put(std::mem::take(self).bytes);

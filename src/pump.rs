@@ -13,7 +13,7 @@ use std::time::Instant;
 use slotmap::SecondaryMap;
 
 use self::connection::Connection;
-pub use self::connection::Socket;
+pub use self::connection::{Room, Socket};
 use crate::address::Address;
 use crate::descriptors::Descriptor;
 use crate::relay::{ClientKey, ClientOrder, Event, LinkKey, LinkOrder, Relay};

@@ -261,7 +261,7 @@ impl Relay {
         self.clients[key].input(&mut self.cx)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle_client_read(&mut self, key: ClientKey, length: usize) {
         let client = &mut self.clients[key];
         self.cx.stats.bytes_from_clients += length as u64;
@@ -311,7 +311,7 @@ impl Relay {
 
     /// The socket took this much of the output, which may be none. If it is `full`, that says how much
     /// it buffers in this process. Call it for every client that was polled.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle_client_wrote(
         &mut self,
         key: ClientKey,
@@ -332,11 +332,15 @@ impl Relay {
                 self.cx.schedule.wake(key);
             }
         }
-        self.recharge(key);
+        // Most clients have had all of their replies by now, and held nothing before.
+        let client = &self.clients[key];
+        if full.is_some() || client.outbox().len() > 0 || client.charge() != Charge::default() {
+            self.recharge(key);
+        }
         self.settle();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn client_order(&self, key: ClientKey) -> ClientOrder {
         let client = &self.clients[key];
         match client.life() {

@@ -14,7 +14,7 @@ use bytes::BufMut;
 use masterline::address::Address;
 use masterline::descriptors::{Descriptors, Purpose};
 use masterline::policy::Policy;
-use masterline::pump::{Arrival, Pump, Socket, Token, Transport};
+use masterline::pump::{Arrival, Pump, Room, Socket, Token, Transport};
 use masterline::relay::{Event, Relay, Shared};
 use masterline::resp::request::Request;
 use masterline::resp::write::request;
@@ -192,7 +192,7 @@ impl Socket for Wire {
         !self.unread.borrow().is_empty()
     }
 
-    fn poll_read(&mut self, mut to: impl BufMut) -> Poll<io::Result<usize>> {
+    fn poll_read(&mut self, mut to: Room<'_>) -> Poll<io::Result<usize>> {
         let mut unread = self.unread.borrow_mut();
         let length = unread.len().min(to.remaining_mut());
         to.put_slice(unread.drain(..length).as_slice());

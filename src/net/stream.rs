@@ -38,6 +38,7 @@ impl AsFd for Stream {
 }
 
 impl AsyncRead for Stream {
+    #[inline(always)]
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

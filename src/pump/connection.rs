@@ -3,7 +3,10 @@
 use std::io;
 use std::task::Poll;
 
-use bytes::BufMut;
+use bytes::buf::Limit;
+
+/// Where a read appends, and how much it may.
+pub type Room<'a> = Limit<&'a mut Vec<u8>>;
 
 /// A connection that never waits. After it answers `Pending` it wakes its token, once it is ready.
 pub trait Socket {
@@ -11,7 +14,7 @@ pub trait Socket {
     fn may_read(&mut self) -> bool;
 
     /// Zero bytes mean that the peer sends no more.
-    fn poll_read(&mut self, to: impl BufMut) -> Poll<io::Result<usize>>;
+    fn poll_read(&mut self, to: Room<'_>) -> Poll<io::Result<usize>>;
 
     fn poll_write(&mut self, bytes: &[u8]) -> Poll<io::Result<usize>>;
 
@@ -27,6 +30,7 @@ pub trait Socket {
     }
 }
 
+// Each return after a system call is mispredicted, so the calls that lead to one are always inlined.
 pub(super) struct Connection<S> {
     socket: S,
     reading: Reading,
@@ -67,14 +71,14 @@ impl<S: Socket> Connection<S> {
         self.socket
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn may_read(&mut self) -> bool {
         self.reading != Reading::Ended && self.socket.may_read()
     }
 
     /// Returns how many bytes came.
-    #[inline]
-    pub fn read(&mut self, to: impl BufMut) -> (usize, Poll<io::Result<()>>) {
+    #[inline(always)]
+    pub fn read(&mut self, to: Room<'_>) -> (usize, Poll<io::Result<()>>) {
         let outcome = self.socket.poll_read(to);
         let (length, reading) = match outcome {
             Poll::Ready(Ok(length @ 1..)) => (length, Reading::Open),
@@ -113,7 +117,7 @@ impl<S: Socket> Connection<S> {
     }
 
     /// Returns how much the socket took, which is less than all only if it is full or has failed.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, bytes: &[u8]) -> (usize, io::Result<()>) {
         if bytes.is_empty() && !self.is_blocked() {
             return (0, Ok(()));

@@ -164,7 +164,7 @@ impl Pool {
     }
 
     /// A shared link that can take a request now, without a dial.
-    #[inline]
+    #[inline(always)]
     pub fn ready_link(
         &mut self,
         profile: ProfileKey,

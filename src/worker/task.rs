@@ -111,6 +111,7 @@ impl ListenerTask {
         if !std::mem::take(&mut self.caught_up) && overslept {
             return Poll::Ready(Next::CatchUp);
         }
+        self.io.set_now(now);
         self.handle_completions(cx);
         self.ready.take(&mut self.woken, cx.waker());
         let more_to_accept = self.woken.contains(&Source::Listener) && self.accept();

@@ -35,6 +35,7 @@ pub(super) struct TokioTransport {
     unpolled: bool,
     /// Closed clients that have yet to take what TLS buffers.
     goodbyes: usize,
+    just_now: Option<Instant>,
 }
 
 /// The end of something that was waited for beside the sockets.
@@ -57,6 +58,7 @@ impl TokioTransport {
             pending: FuturesUnordered::new(),
             unpolled: false,
             goodbyes: 0,
+            just_now: None,
         }
     }
 
@@ -90,6 +92,11 @@ impl TokioTransport {
         Some(completion)
     }
 
+    /// Spares the pump's next look at the clock, which must come before any read.
+    pub fn set_now(&mut self, now: Instant) {
+        self.just_now = Some(now);
+    }
+
     pub fn goodbyes(&self) -> usize {
         self.goodbyes
     }
@@ -100,7 +107,7 @@ impl Transport for TokioTransport {
 
     #[inline]
     fn now(&mut self) -> Instant {
-        Instant::now()
+        self.just_now.take().unwrap_or_else(Instant::now)
     }
 
     #[inline]

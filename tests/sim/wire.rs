@@ -9,7 +9,7 @@ use std::task::Poll;
 
 use bytes::BufMut;
 use fastrand::Rng;
-use masterline::pump::{Socket, Token};
+use masterline::pump::{Room, Socket, Token};
 use masterline::stats::CloseReason;
 
 /// A list that sockets add to, and that their driver empties.
@@ -199,7 +199,7 @@ impl Socket for MemorySocket {
         may
     }
 
-    fn poll_read(&mut self, mut to: impl BufMut) -> Poll<io::Result<usize>> {
+    fn poll_read(&mut self, mut to: Room<'_>) -> Poll<io::Result<usize>> {
         let wire = &mut *self.wire.borrow_mut();
         if !wire.is_readable() {
             wire.reader_waits = true;

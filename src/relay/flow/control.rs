@@ -332,6 +332,7 @@ impl Relay {
         );
     }
 
+    #[inline(never)]
     fn sweep(&mut self) {
         let slow = self.sweeps.begin(self.cx.now);
         let before = self.cx.stats.gauges;

@@ -19,7 +19,7 @@ use crate::session::tracking::Tracking;
 use crate::stats::CloseReason;
 
 impl Relay {
-    #[inline]
+    #[inline(always)]
     pub(super) fn link_for(&mut self, key: ClientKey, job: &Job) -> Result<LinkKey, Stall> {
         let client = &self.clients[key];
         let choice = routing::choose(client, job, &self.pool, self.reply_limit.get(), self.cx.now)?;

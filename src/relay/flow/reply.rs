@@ -148,6 +148,7 @@ impl Relay {
     }
 
     /// Handles the next frame. Returns whether all of it was there.
+    #[inline(never)]
     fn take_frame(&mut self, key: LinkKey, input: &mut Buffer) -> bool {
         match self.pool[key].next_frame(input) {
             Frame::Whole(length) => {

@@ -186,6 +186,7 @@ impl Relay {
         }
     }
 
+    #[inline(never)]
     fn answer_locally(&mut self, key: ClientKey, job: &Job, reply: &[u8]) -> Result<(), Stall> {
         if job.class() == Class::Http {
             self.clients[key].close(CloseReason::ProtocolError, &mut self.cx);
@@ -201,6 +202,7 @@ impl Relay {
     }
 
     /// Lets a new client in if Redis would. One that logs in by itself needs no such question.
+    #[inline(never)]
     fn check_passwordless(&mut self, key: ClientKey, job: &Job) -> Result<Judgement, Stall> {
         let client = &mut self.clients[key];
         let profile = self.pool.profile_of(client);
@@ -275,6 +277,7 @@ impl Relay {
         Ok(())
     }
 
+    #[inline(never)]
     fn send_exclusive(&mut self, key: ClientKey, job: &Job) -> Result<(), Stall> {
         let runs = (!job.queued).then_some(job.class());
         let logged_in = !self.owes_login(key);
@@ -382,6 +385,7 @@ impl Relay {
     }
 
     /// Forwards a request of a client whose replies are no longer counted.
+    #[inline(never)]
     fn send_through(&mut self, key: ClientKey, link: LinkKey, job: &Job) -> Result<(), Stall> {
         let needs = Needs {
             writes: job.needs.writes || job.class() == Class::Exec,
@@ -429,6 +433,7 @@ impl Relay {
     }
 
     /// Keeps a job waiting, or ends it if it may wait no longer.
+    #[inline(never)]
     fn hold(
         &mut self,
         key: ClientKey,
@@ -515,6 +520,7 @@ impl Relay {
 
     /// Answers an unsent job with an error, so that nothing around it is half applied. A client that
     /// cannot go on without it is closed for `reason`.
+    #[inline(never)]
     fn fail(
         &mut self,
         key: ClientKey,
@@ -555,6 +561,7 @@ impl Relay {
         handshake::discard_transaction(client, own, &mut self.cx);
     }
 
+    #[inline(never)]
     fn reject(&mut self, key: ClientKey, error: ProtocolError) -> Result<(), Stall> {
         let (client, cx) = (&mut self.clients[key], &mut self.cx);
         if !client.is_settled() {

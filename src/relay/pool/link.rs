@@ -536,7 +536,7 @@ impl Link {
         self.log.push(origin, request, &mut cx.buffers);
     }
 
-    #[inline]
+    #[inline(always)]
     fn before_push(&mut self, for_client: bool, cx: &mut Context) {
         if self.log.is_empty() {
             self.active_at = cx.now;
