@@ -450,9 +450,9 @@ impl Link {
     ) -> Run {
         let (bytes, mut end) = (&input[..], 0);
         let run = self.log.pop_run(client.key(), cx, |sent| {
-            let ordinary = !matches!(bytes.get(end), None | Some(b'-' | b'>'))
-                && !(withholding && sent.writes());
-            let length = ordinary
+            let special = matches!(bytes.get(end), None | Some(b'-' | b'>'))
+                || (withholding && sent.writes());
+            let length = (!special)
                 .then(|| self.framer.whole_reply(&bytes[end..]))
                 .flatten();
             end += length.unwrap_or(0);
