@@ -1,6 +1,6 @@
 //! The admin port: metrics, probes and the status page, over HTTP/1.
 //!
-//! It only reads, and nothing that it can reach holds a secret. A connection carries one request,
+//! The admin port only reads, and nothing that it can reach holds a secret. A connection carries one request,
 //! and is bounded in size and time.
 
 pub mod client;

@@ -62,7 +62,7 @@ pub enum Class {
     Tracking,
     Caching,
     Reply,
-    /// Its reply describes connections, by id.
+    /// The command's reply describes connections, by id.
     Describe,
     Kill,
     Unblock,
@@ -82,11 +82,11 @@ bitflags! {
     pub struct Traits: u8 {
         /// A write whose reply can be as large as stored data.
         const RETURNS_DATA = 1;
-        /// The same, if it has the GET option.
+        /// The reply holds stored data if the command has the GET option.
         const MAY_RETURN_DATA = 1 << 1;
-        /// It runs a function, whose body the proxy has not seen.
+        /// The command runs a function, whose body the proxy has not seen.
         const CALLS_FUNCTION = 1 << 2;
-        /// Its success closes the connection.
+        /// The command's success closes the connection.
         const STOPS_SERVER = 1 << 3;
         /// A WAIT that also counts the local append-only file.
         const WAITS_FOR_AOF = 1 << 4;
@@ -227,13 +227,13 @@ impl Class {
         !matches!(self, Exec | Discard | Multi | Watch | Reset | Quit | Http)
     }
 
-    /// Whether it ends trouble on the server, and so must not wait behind that trouble.
+    /// Whether the command ends trouble on the server, and so must not wait behind that trouble.
     #[inline]
     pub fn is_urgent(self) -> bool {
         matches!(self, Self::Remedy | Self::Kill | Self::Unblock)
     }
 
-    /// Whether it runs code that can answer with any error, also after it has written.
+    /// Whether the command runs code that can answer with any error, also after it has written.
     pub fn is_opaque(self) -> bool {
         matches!(self, Self::Script { .. } | Self::Unknown)
     }

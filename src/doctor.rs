@@ -1,6 +1,6 @@
 //! `masterline doctor`: finds what would spoil a failover, before one happens.
 //!
-//! It asks with the proxy's own credentials and from where the proxy runs, and changes nothing.
+//! The doctor asks with the proxy's own credentials and from where the proxy runs, and changes nothing.
 //! [`survey`] gathers the facts; the checks only read them.
 
 mod finding;

@@ -51,7 +51,7 @@ pub struct Snapshot {
     pub routes: Vec<RouteSnapshot>,
 }
 
-/// It only moves forward. A failover that took every proxy out of service would be an outage.
+/// The state only moves forward. A failover that took every proxy out of service would be an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Readiness {

@@ -1,7 +1,7 @@
 //! The loop that moves bytes between sockets and a [`Relay`]. The worker, the simulation and the
 //! fuzzer all run this one, over their own [`Transport`].
 //!
-//! It is edge-triggered. A socket is looked at only if its token was passed to [`Pump::turn`] or
+//! The pump is edge-triggered. A socket is looked at only if its token was passed to [`Pump::turn`] or
 //! the relay asked for it, and a socket's token is due only after the socket answered `Pending`.
 
 mod connection;
@@ -58,7 +58,7 @@ pub enum Token {
 /// A client that has just connected.
 #[derive(Debug)]
 pub struct Arrival {
-    /// It is on this host.
+    /// The client is on this host.
     pub local: bool,
     /// Without one it is refused.
     pub descriptor: Option<Descriptor>,
@@ -257,7 +257,7 @@ impl<T: Transport> Pump<T> {
         }
         match self.relay.client_order(key) {
             ClientOrder::Read if connection.resume() => self.unfinished.push(Token::Client(key)),
-            // It may be paused for another reason than before.
+            // The client may be paused for another reason than before.
             ClientOrder::Pause if connection.is_paused() => self.relay.handle_client_paused(key),
             ClientOrder::Read | ClientOrder::Pause => {}
             ClientOrder::Close(reason) => {

@@ -328,7 +328,7 @@ impl Relay {
             self.sweeps.note_activity();
             self.resume_links_of(key);
             if full.is_none() {
-                // It may have kept its own link only for that.
+                // The client may have kept its own link only while it was behind.
                 self.cx.schedule.wake(key);
             }
         }
@@ -416,7 +416,7 @@ impl Relay {
         self.pool[key].output()
     }
 
-    /// Whether its output is kept until the replies that it owes have come.
+    /// Whether the link's output is kept until the replies that it owes have come.
     #[inline]
     pub(crate) fn link_gathers(&self, key: LinkKey) -> bool {
         self.pool[key].is_gathering()
@@ -442,7 +442,7 @@ impl Relay {
         self.pool[key].input(&mut self.cx)
     }
 
-    /// Its socket failed, or the server closed it.
+    /// The link's socket failed, or the server closed it.
     pub(crate) fn handle_link_error(&mut self, key: LinkKey) {
         self.pool.close(key, Loss::Broken, &mut self.cx);
         self.settle();

@@ -34,11 +34,11 @@ pub struct Session {
     transaction: Option<Box<Transaction>>,
     watch: Watch,
     replies: Replies,
-    /// It has an identity on the server, or state that a module may keep there.
+    /// The client has an identity on the server, or state that a module may keep there.
     pinned: bool,
-    /// It has used WAIT, which counts from its own connection's writes.
+    /// The client has used WAIT, which counts from its own connection's writes.
     waits: bool,
-    /// It has state that cannot be replayed.
+    /// The client has state that cannot be replayed.
     fragile: bool,
 }
 
@@ -83,25 +83,25 @@ impl Session {
         &BLANK
     }
 
-    /// Whether it is as [`Session::EMPTY`].
+    /// Whether the session is as [`Session::EMPTY`].
     pub fn is_blank(&self) -> bool {
         let flags = self.watch != Watch::None || self.replies != Replies::On || self.is_caching();
         !(self.needs_link() || self.has_library() || flags)
     }
 
-    /// Whether its requests must run on a link of its own.
+    /// Whether the client's requests must run on a link of its own.
     #[inline]
     pub fn needs_link(&self) -> bool {
         self.transaction.is_some() || self.watch == Watch::Active || self.waits || self.is_present()
     }
 
-    /// Whether it must be connected to the master even while it sends nothing.
+    /// Whether the client must be connected to the master even while it sends nothing.
     #[inline]
     pub fn is_present(&self) -> bool {
         self.fragile || self.marks_link() || self.is_listening()
     }
 
-    /// Whether it leaves something on a link that the next owner must not inherit.
+    /// Whether the client leaves something on a link that the next owner must not inherit.
     #[inline]
     pub fn marks_link(&self) -> bool {
         !self.settings.is_empty() || self.tracking.is_some() || self.monitor || self.pinned
@@ -225,7 +225,7 @@ impl Session {
         self.transaction.take()
     }
 
-    /// Its link is gone, and with it what only that link knew.
+    /// The client's link is gone, and with it what only that link knew.
     pub fn lose_link(&mut self) {
         if self.watch == Watch::Active {
             self.watch = Watch::Lost;

@@ -54,7 +54,7 @@ pub struct Gauges {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum CloseReason {
-    /// It closed its socket or sent QUIT.
+    /// The client closed its socket or sent QUIT.
     Left,
     ProtocolError,
     TlsHandshake,
@@ -64,11 +64,11 @@ pub enum CloseReason {
     Drain,
     /// `in_doubt = "close"`.
     InDoubt,
-    /// Its link was lost in the middle of a reply.
+    /// The client's link was lost in the middle of a reply.
     PartlyAnswered,
     /// The master refused its credentials or its state when they were replayed.
     ReplayRefused,
-    /// It had state that cannot be carried to another link.
+    /// The client had state that cannot be carried to another link.
     StateLost,
     /// Several links in a row broke on its request.
     BreaksLinks,

@@ -58,18 +58,18 @@ pub struct Master {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sentinel {
     pub address: String,
-    /// It answered its last poll with a report on this master.
+    /// The sentinel answered its last poll with a report on this master.
     pub reachable: bool,
-    /// It is reachable and names the master in use, at the same epoch.
+    /// The sentinel is reachable and names the master in use, at the same epoch.
     pub agrees: bool,
-    /// Its failover events arrive. Otherwise it is only polled.
+    /// The sentinel's failover events arrive. Otherwise it is only polled.
     pub subscribed: bool,
     /// The master that it last named.
     pub master: Option<String>,
     pub epoch: Option<u64>,
-    /// It gets no answer from the master.
+    /// The sentinel gets no answer from the master.
     pub master_down: bool,
-    /// It is running a failover.
+    /// The sentinel is running a failover.
     pub leading: bool,
     /// Why it is not reachable.
     pub problem: Option<String>,
@@ -78,7 +78,7 @@ pub struct Sentinel {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replica {
     pub address: String,
-    /// It answers and replicates from the master.
+    /// The replica answers and replicates from the master.
     pub healthy: bool,
     /// Sentinel promotes the lowest first, and never one at zero.
     pub priority: u32,
@@ -86,7 +86,7 @@ pub struct Replica {
     pub lag_bytes: Option<u64>,
     /// For how long the master has had something that this replica lacks.
     pub lag_seconds: Option<f64>,
-    /// It is healthy and within the lag limit, so a read-only listener may use it.
+    /// The replica is healthy and within the lag limit, so a read-only listener may use it.
     pub readable: bool,
 }
 

@@ -68,7 +68,7 @@ async fn exchange(
     path: &str,
 ) -> Result<(StatusCode, Bytes), Cause> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    // It ends with the response or with the sender, and the sender reports its errors.
+    // The connection ends with the response or with the sender, and the sender reports its errors.
     tokio::spawn(connection);
     let request = Request::get(path)
         .header(header::HOST, host.to_string())

@@ -94,7 +94,7 @@ impl Event {
         })
     }
 
-    /// It tells of a replica's or a sentinel's health, and not of the master or a failover.
+    /// The event tells of a replica's or a sentinel's health, and not of the master or a failover.
     pub fn is_about_roster(&self) -> bool {
         use Channel::{NewSentinel, Reboot, SubjectivelyDown, SubjectivelyUp};
         self.subject.is_some()

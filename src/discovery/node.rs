@@ -57,7 +57,7 @@ impl Node {
         self.answer.as_ref().map(|(probe, _)| probe)
     }
 
-    /// Its last answer, if that was asked for at `since` or later and no probe has failed since.
+    /// The node's last answer, if that was asked for at `since` or later and no probe has failed since.
     pub fn probe_since(&self, since: Instant) -> Option<&NodeReport> {
         let (probe, asked) = self.answer.as_ref()?;
         (*asked >= since && self.problem.is_none()).then_some(probe)
@@ -75,7 +75,7 @@ impl NodeReport {
         matches!(self.role, Role::Master | Role::Undisclosed)
     }
 
-    /// It is known to come from another process than the one with `run_id`.
+    /// The answer is known to come from another process than the one with `run_id`.
     pub(super) fn is_other_than(&self, run_id: Option<&String>) -> bool {
         matches!((&self.run_id, run_id), (Some(found), Some(known)) if found != known)
     }

@@ -163,7 +163,7 @@ impl SentinelView {
         self.report.is_some() && now - self.heard >= SILENCE
     }
 
-    /// Its current report, if the flags in it describe the master of `claim`.
+    /// The sentinel's current report, if the flags in it describe the master of `claim`.
     pub fn report_on(&self, claim: &MasterClaim) -> Option<&SentinelReport> {
         self.current().filter(|report| {
             let same = report.claim.epoch == claim.epoch || report.claim.address == claim.address;

@@ -40,9 +40,9 @@ pub(super) struct Connection<S> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reading {
     Open,
-    /// It was left unread on the relay's order, so nothing will wake it.
+    /// The socket was left unread on the relay's order, so nothing will wake it.
     Paused,
-    /// It has given its end or an error, and would give it again.
+    /// The socket has given its end or an error, and would give it again.
     Ended,
 }
 

@@ -29,7 +29,7 @@ pub(super) fn pauses_client(client: &Client, pool: &Pool) -> bool {
     match client.inbox().len() {
         ..READ_AHEAD => false,
         STRANGER_READ_AHEAD.. if pool.profile_of(client).owes_login() => true,
-        // Its bytes are dropped, or it may be writing a whole pipeline before it reads.
+        // The client's bytes are dropped, or it may be writing a whole pipeline before it reads.
         _ if client.life() != Life::Open || client.outbox().is_jammed() => false,
         // A client that blocks or is held is read on, so that its leaving is noticed.
         _ => matches!(client.stall(), Stall::Reply | Stall::Link(_)) && client.blocking().is_none(),

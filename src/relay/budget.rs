@@ -309,7 +309,7 @@ impl Budget {
     }
 
     fn review(&mut self, cx: &mut Context) {
-        // It stops a little below where it starts, so that the waiting are not let loose at every reply.
+        // Throttling stops a little below where it starts, so that the waiting are not let loose at every reply.
         let eighths = if self.throttling { 3 } else { 4 };
         let tight = |total: &Total| total.sum() > total.limit / 8 * eighths;
         self.throttling = tight(&self.totals[0]) || tight(&self.totals[2]);
@@ -361,7 +361,7 @@ impl Excess {
             .map(|(client, logged_in)| {
                 let mut requests = client.charge().requests * usize::from(self.requests);
                 if client.is_closed() {
-                    // These are on a shared link, and are freed when it is answered or lost.
+                    // A closed client's requests are on a shared link, and are freed when it is answered or lost.
                     self.bytes = self.bytes.saturating_sub(std::mem::take(&mut requests));
                 }
                 let replies = client.charge().replies * usize::from(self.replies);

@@ -70,15 +70,15 @@ pub(super) enum Life {
     Open,
     /// The proxy takes no more requests from it, and answers those that it has.
     Stopped,
-    /// The same, because it shut its sending side.
+    /// The client has shut its sending side, and the requests that it sent are answered.
     HalfClosed,
     /// Only the outbox is left to send.
     Closing(CloseReason),
-    /// Its socket is dropped, and a link still owes it replies.
+    /// The client's socket is dropped, and a link still owes it replies.
     Gone,
 }
 
-/// Its parts.
+/// The client's parts.
 impl Client {
     pub fn new(
         key: ClientKey,
@@ -213,7 +213,7 @@ impl Client {
     }
 }
 
-/// Its requests.
+/// The client's requests.
 impl Client {
     #[inline]
     pub fn input(&mut self, cx: &mut Context) -> Limit<&mut Vec<u8>> {
@@ -436,13 +436,13 @@ impl Client {
             cx.count(|cost| cost.held = held.into());
         }
         if self.inbox.len() + length >= READ_AHEAD {
-            // It may have been paused.
+            // The client may have been paused.
             cx.schedule.flush_client(self.key);
         }
     }
 }
 
-/// Its replies, and its end.
+/// The client's replies, and its end.
 impl Client {
     /// Whether the proxy may append a reply of its own now.
     pub fn may_answer(&self) -> Result<(), Stall> {
@@ -460,7 +460,7 @@ impl Client {
         }
     }
 
-    /// The same, for the first bytes of a link's input.
+    /// Moves the first bytes of a link's input to the outbox.
     #[inline]
     pub fn pass_reply(&mut self, input: &mut Buffer, length: usize, cx: &mut Context) {
         if self.is_closed() {
@@ -470,7 +470,7 @@ impl Client {
         cx.schedule.flush_client(self.key);
     }
 
-    /// It has had replies, so whatever it waited for is over.
+    /// The client has had replies, so whatever it waited for is over.
     #[inline]
     pub fn handle_replies(&mut self, count: u32, bytes: usize) {
         self.window.handle_replies(count, bytes);

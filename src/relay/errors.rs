@@ -26,7 +26,7 @@ pub(super) const NO_DESCRIPTOR: &[u8] =
     b"-ERR max number of clients reached: Masterline is at its limit on open files, and has \
     no connection to Redis for this request; it was not sent\r\n";
 
-// These three are given as Redis words them.
+// The next three errors are given as Redis words them.
 pub(super) const MAX_CLIENTS: &[u8] = b"-ERR max number of clients reached\r\n";
 pub(super) const READ_ONLY: &[u8] = b"-READONLY You can't write against a read only replica.\r\n";
 pub(super) const EXEC_ABORT: &[u8] =
@@ -43,7 +43,7 @@ pub(super) fn failure(requests: &[u8], preface: u32, error: &[u8]) -> Vec<u8> {
     replies(opening.count(), preface, error)
 }
 
-/// The same for a write, whose preface can only be a MULTI and the commands that it queued.
+/// The INDOUBT reply for a write, whose preface can only be a MULTI and the commands that it queued.
 pub(super) fn in_doubt(preface: u32) -> Vec<u8> {
     replies(usize::from(preface > 0), preface, IN_DOUBT)
 }

@@ -49,7 +49,7 @@ pub(super) fn judge_hello(answer: &[u8], link: &Link, profile: &Profile) -> Hell
                 .unwrap_or(0),
         ),
         Some(ServerError::NoAuth) if profile.owes_login() => Hello::Nothing,
-        // That says nothing of whether a password is needed.
+        // A forbidden HELLO says nothing of whether a password is needed.
         Some(error) if error.is_forbidden() && !profile.resp3 => {
             // Behind a client's request, ROLE could land inside a transaction.
             let clear = *link.phase() == Phase::Handshake || link.log().is_empty();

@@ -23,7 +23,7 @@ pub(super) enum Upkeep {
     Watch,
     Close(Loss),
     Probe,
-    /// Its login was never sent, so no reply will make it spare again.
+    /// The link's login was never sent, so no reply will make it spare again.
     TakeBack,
     /// Have another link show that the node answers, upon which stuck reads are moved.
     Bypass(Lane),

@@ -20,10 +20,10 @@ pub(super) struct Job {
     pub command: Command,
     pub needs: Needs,
     pub mode: Mode,
-    /// It must run on a link of the client's own.
+    /// The job must run on a link of the client's own.
     pub private: bool,
     pub muted: bool,
-    /// It is inside MULTI, and will only be queued.
+    /// The job is inside MULTI, and will only be queued.
     pub queued: bool,
 }
 
@@ -39,13 +39,13 @@ impl Job {
         self.command.class()
     }
 
-    /// It is a remedy, and is never held while there is a node to try.
+    /// The job is a remedy, and is never held while there is a node to try.
     #[inline]
     pub fn is_urgent(&self) -> bool {
         !self.queued && self.class().is_urgent()
     }
 
-    /// Whether it writes, now or when its transaction is executed.
+    /// Whether the job writes, now or when its transaction is executed.
     #[inline]
     pub fn leads_to_write(&self) -> bool {
         self.needs.writes || self.class().writes()

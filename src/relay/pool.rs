@@ -37,7 +37,7 @@ pub(super) struct Pool {
     dials: Dials,
     stamps: u64,
     descriptors: Arc<Descriptors>,
-    /// Those of private links that were lost, kept so that their owners can open others.
+    /// The descriptors of private links that were lost, kept so that their owners can open others.
     reserved: Vec<Descriptor>,
 }
 
@@ -48,7 +48,7 @@ pub(super) enum Loss {
     Broken,
     /// The proxy has no more use for it.
     Dropped,
-    /// Its node is no longer the master.
+    /// The link's node is no longer the master.
     Switched,
 }
 

@@ -36,7 +36,7 @@ pub(super) enum Teardown {
     Link {
         key: LinkKey,
         loss: Loss,
-        /// Its handshake was over.
+        /// The link's handshake was over.
         opened: bool,
     },
     /// The client's request is over, so it may no longer need its own link.

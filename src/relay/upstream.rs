@@ -31,7 +31,7 @@ pub(super) struct Upstream {
 /// The process that a link is connected to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Node {
-    /// The same in every proxy.
+    /// A hash of the node that is equal in every proxy.
     pub fingerprint: u64,
     /// Tells it from the masters before it, in client ids.
     pub tag: u8,

@@ -89,7 +89,7 @@ impl ServerError {
         reply::is_error(reply).then(|| Self::from_text(reply[1..].trim_ascii_end()))
     }
 
-    /// The same, for an error without its `-` and line end.
+    /// Classifies an error without its `-` and line end.
     pub fn from_text(text: &[u8]) -> Self {
         let starts_with = |prefix: &str| {
             text.starts_with(prefix.as_bytes()) || text == prefix.trim_end().as_bytes()
@@ -109,7 +109,7 @@ impl ServerError {
         Some(Self::from_text(cause.trim_ascii_end()))
     }
 
-    /// Whether it is about the node's condition, and may be gone at the next try.
+    /// Whether the error is about the node's condition, and may be gone at the next try.
     pub fn is_transient(self) -> bool {
         use ServerError::*;
         matches!(

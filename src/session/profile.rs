@@ -39,9 +39,9 @@ pub struct Credentials {
 pub struct Change<'a> {
     pub profile: Profile,
     pub name: Option<&'a [u8]>,
-    /// It carries credentials.
+    /// The request carries credentials.
     pub logs_in: bool,
-    /// It does one thing, so a server that rejects it has changed nothing. Some apply the options
+    /// The request does one thing, so a server that rejects it has changed nothing. Some apply the options
     /// of a HELLO up to the one that they reject.
     pub atomic: bool,
 }

@@ -32,7 +32,7 @@ enum Health {
     Sound,
     /// Redis refused to queue a command, and will abort.
     Doomed,
-    /// It must abort, and its link does not know.
+    /// The transaction must abort, and its link does not know.
     Broken,
 }
 
@@ -41,7 +41,7 @@ enum Health {
 pub struct Needs {
     pub writes: bool,
     pub publishes: bool,
-    /// It runs a script, or depends on which are loaded.
+    /// The transaction runs a script, or depends on which are loaded.
     pub scripts: bool,
 }
 

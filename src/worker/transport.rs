@@ -125,7 +125,7 @@ impl Transport for TokioTransport {
         if matches!(socket.stream(), Stream::Tls(_)) && socket.poll_shutdown().is_pending() {
             self.goodbyes += 1;
             self.start(async move {
-                // It is dropped either way.
+                // The socket is dropped either way.
                 let _ = timeout(TLS_GOODBYE, socket.into_stream().shutdown()).await;
                 Completion::Goodbye
             });

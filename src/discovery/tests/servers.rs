@@ -24,7 +24,7 @@ pub struct Node {
     pub health: Health,
     pub run_id: u64,
     pub replica_of: Option<usize>,
-    /// It receives nothing, though its link is up.
+    /// The replica receives nothing, though its link is up.
     pub lagging: bool,
     /// Given instead of its account.
     pub answer: Option<Result<Role, Cause>>,
@@ -45,7 +45,7 @@ pub struct Sentinel {
     pub selected: Option<usize>,
     pub master_down: bool,
     pub peers: Vec<usize>,
-    /// Its polls fail, and its events still arrive.
+    /// The sentinel's polls fail, and its events still arrive.
     pub refuses_polls: bool,
 }
 

@@ -21,7 +21,7 @@ pub struct MasterView {
     pub quorum: usize,
     pub parallel_syncs: usize,
     pub down_after: Duration,
-    /// These two are absent if an ACL hides them.
+    /// Peers and replicas are absent if an ACL hides them.
     pub peers: Option<Vec<ListedSentinel>>,
     pub replicas: Option<Vec<ListedReplica>>,
     /// What the proxy needs and an ACL refuses.

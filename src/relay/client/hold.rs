@@ -19,7 +19,7 @@ pub(in crate::relay) struct Hold {
 /// What bears on one request's wait.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::relay) struct Terms {
-    /// It waits for the end of an outage, and not just for a handshake.
+    /// The request waits for the end of an outage, and not just for a handshake.
     pub held: bool,
     pub patience: Patience,
     /// The client has shut its sending side, which looks the same as leaving.

@@ -78,7 +78,7 @@ impl Inbox {
         self.move_marks(length)
     }
 
-    /// The same, for requests that go to a link.
+    /// Moves requests from the head to a link's log. Returns whether they had been held.
     #[inline]
     pub fn move_to(&mut self, log: &mut Buffer, length: usize, buffers: &mut BufferPool) -> bool {
         log.take_from(&mut self.bytes, length, buffers);

@@ -36,9 +36,9 @@ pub(in crate::relay) struct WithheldReply {
 /// What is missing before a write may be acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::relay) enum Proof {
-    /// That no failover had begun, unheard.
+    /// Proof that no failover had begun, unheard.
     Lease,
-    /// That the replicas or the next master have it, or that the danger has passed.
+    /// Proof that the replicas or the next master have the write, or that the danger has passed.
     Survival,
 }
 
@@ -74,7 +74,7 @@ enum Flow {
     Jammed {
         /// When it last took anything, or first jammed.
         since: Instant,
-        /// It has read while a link waited for it, so it is slow rather than stuck.
+        /// The client has read while a link waited for it, so it is slow rather than stuck.
         reading: bool,
         /// What it holds in this process, as TLS does.
         buffered: usize,

@@ -19,7 +19,7 @@ struct InFlight {
 }
 
 impl Route {
-    /// Its private link.
+    /// The client's private link.
     #[inline]
     pub fn own(&self) -> Option<LinkKey> {
         self.own

@@ -15,7 +15,7 @@ pub(in crate::relay) struct Window {
     credit: u32,
     /// How many links in a row broke with a request of the client's unanswered.
     breaks: u8,
-    /// Its replies have been large ever since a link broke on one.
+    /// The client's replies have been large ever since a link broke on one.
     bulky: bool,
 }
 
@@ -47,13 +47,13 @@ impl Window {
         self.breaks >= MOST_BREAKS
     }
 
-    /// Whether its request may be what makes the server close links.
+    /// Whether the client's request may be what makes the server close links.
     #[inline]
     pub fn is_suspect(&self) -> bool {
         self.breaks > 1
     }
 
-    /// The same, on less evidence, for a server that may limit the replies of one connection.
+    /// Whether the client's replies may pass a server's limit for one connection.
     pub fn may_overflow_links(&self) -> bool {
         self.breaks > 0 || self.bulky
     }

@@ -41,7 +41,7 @@ pub(in crate::relay) struct Admission {
 /// What admission knows of one client.
 #[derive(Debug)]
 pub(in crate::relay) struct Standing {
-    /// It is on this host.
+    /// The client is on this host.
     local: bool,
     /// Numbers the clients in the order in which they came to owe a password.
     ticket: u64,
@@ -61,7 +61,7 @@ impl Standing {
         self.ticket
     }
 
-    /// Whether it may come in while Redis asks for no password.
+    /// Whether the client may come in while Redis asks for no password.
     pub fn is_trusted(&self, policy: &Policy) -> bool {
         self.local || policy.allow_passwordless_remote
     }

@@ -199,7 +199,7 @@ impl Directory {
         self.kills = Some((count + 1, first..=now));
     }
 
-    /// It has been answered.
+    /// The CLIENT KILL has been answered.
     pub(super) fn end_kill(&mut self, killed_any: bool, now: Instant) {
         let (count, sent) = self.kills.take().unwrap_or((1, now..=now));
         if killed_any {

@@ -171,7 +171,7 @@ impl Shelves {
     }
 }
 
-/// The same on every worker.
+/// A hash that is equal on every worker.
 pub(super) fn hash(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)
 }

@@ -23,7 +23,7 @@ const BRIEF_MS: RangeInclusive<i64> = 1..=10_000;
 /// How the WAIT at the head of a client's inbox can be made true.
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::relay) enum Method {
-    /// It cannot, so answer that no replica has the writes.
+    /// No WAIT can cover the writes, so answer that no replica has the writes.
     Deny,
     /// In slices, on this shared link.
     Visit(LinkKey),

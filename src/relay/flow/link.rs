@@ -132,7 +132,7 @@ impl Relay {
             return;
         }
         if client.life() != Life::Open {
-            // It is leaving, so publishers need not wait for it.
+            // The client is leaving, so publishers need not wait for it.
             return self.handover.note_restored(key, &mut self.cx);
         }
         let link = match self

@@ -90,7 +90,7 @@ impl Relay {
                         cx,
                     );
                 }
-                // Its pop can no longer be reissued, so withholding the element would lose it.
+                // The client's pop can no longer be reissued, so withholding the element would lose it.
                 self.safety.release(client, |reply| reply.pop, cx);
                 client.close(reason, cx);
             }

@@ -7,12 +7,12 @@ use crate::relay::key::LinkKey;
 
 /// How many links may be waiting for the server's first word. Redis's stock backlog is 511.
 const MOST_OPENING: usize = 128;
-/// The same for private links, which so leave room for those that many clients wait for.
+/// How many of those may be private links, which so leave room for those that many clients wait for.
 const MOST_PRIVATE: usize = 96;
 
 #[derive(Debug, Default)]
 pub(super) struct Dials {
-    /// These two may hold links that have been closed since.
+    /// Both queues may hold links that have been closed since.
     urgent: VecDeque<LinkKey>,
     private: VecDeque<LinkKey>,
     opening: Vec<LinkKey>,

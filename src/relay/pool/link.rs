@@ -51,9 +51,9 @@ pub(in crate::relay) struct Link {
     active_at: Instant,
     /// When it last carried a client's request.
     used_at: Instant,
-    /// It carries state that another client must not inherit.
+    /// The link carries state that another client must not inherit.
     has_session_state: bool,
-    /// It shows some client's library.
+    /// The link shows some client's library.
     has_library: bool,
     descriptor: Option<Descriptor>,
 }
@@ -71,7 +71,7 @@ pub(super) struct Place {
 #[derive(Clone, Copy, Debug)]
 enum Reading {
     Steadily,
-    /// It is not read, because a client is not reading.
+    /// The link is not read, because a client is not reading.
     Paused,
     ResumedAt(Instant),
 }
@@ -111,7 +111,7 @@ impl Link {
         &mut self.place
     }
 
-    /// That it once waited for a client says nothing about the next.
+    /// A pause for one owner says nothing about the next.
     pub(super) fn forget_pause(&mut self) {
         if !self.is_paused() {
             self.reading = Reading::Steadily;
@@ -245,7 +245,7 @@ impl Link {
             || (!self.log.is_empty() && now >= self.active_at + STALLED)
     }
 
-    /// Whether it is waiting to hear that it is alive, and for nothing else.
+    /// Whether the link is waiting to hear that it is alive, and for nothing else.
     pub fn owes_only_probes(&self) -> bool {
         use Service::{Admission, Hello, ReplyLimit, Role};
         let probe =
@@ -283,12 +283,12 @@ impl Link {
         self.push(Origin::Proxy(service), request, cx);
     }
 
-    /// The same, where nobody wants the reply.
+    /// Queues a request of the proxy's whose reply nobody wants.
     pub fn send_unheeded(&mut self, request: &[u8], cx: &mut Context) {
         self.push(Origin::Discard { preface: 0 }, request, cx);
     }
 
-    /// The same, where a client waits for the reply.
+    /// Queues a request of the proxy's whose reply a client waits for.
     pub fn send_for(&mut self, client: &mut Client, aux: Aux, request: &[u8], cx: &mut Context) {
         self.push(Origin::For(client.key(), aux), request, cx);
         client.route_mut().add(self.key, 1, request.len());

@@ -35,7 +35,7 @@ impl<K: Key> KeyQueue<K> {
         Some(key)
     }
 
-    /// The same, but it passes over the keys that were withdrawn.
+    /// Pops the next key that was not withdrawn.
     pub fn pop_member(&mut self) -> Option<K> {
         std::iter::from_fn(|| self.order.pop_front())
             .find(|&key| self.members.remove(key).is_some())

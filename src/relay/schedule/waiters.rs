@@ -23,13 +23,13 @@ pub(in crate::relay) enum Stall {
 pub(in crate::relay) enum WaitFor {
     /// The gate to open, or the guard to let writes through.
     Master,
-    /// Its turn to dial a master that could not be reached.
+    /// The client's turn to dial a master that could not be reached.
     Redial,
     /// There is no descriptor for a link. Such a request fails at once.
     Descriptor,
     OwnLink,
     SharedLink(ProfileKey),
-    /// Its turn on a link of the profile that it asks for.
+    /// The client's turn on a link of the profile that it asks for.
     Login(ProfileKey),
     /// Redis's word on whether it needs a password.
     Admission,
@@ -101,7 +101,7 @@ impl Waiters {
         queue.map(|(_, client)| *client)
     }
 
-    /// Those that wait for a reason, longest first.
+    /// The clients that wait for a reason, longest first.
     pub fn in_order(&self) -> Vec<ClientKey> {
         let mut all: Vec<_> = self.queues.iter().collect();
         all.sort_by_key(|((_, arrival), _)| arrival);

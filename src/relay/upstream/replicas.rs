@@ -12,7 +12,7 @@ const SHUN: Duration = Duration::from_secs(2);
 pub(in crate::relay) struct Replicas {
     /// Each with its fingerprint.
     listed: Vec<(Arc<Address>, u64)>,
-    /// Those that could not be reached, and since when.
+    /// The replicas that could not be reached, and since when.
     shunned: Vec<(Address, Instant)>,
 }
 

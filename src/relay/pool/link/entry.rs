@@ -51,15 +51,15 @@ bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub(in crate::relay) struct Flags: u8 {
         const WRITES = 1;
-        /// It blocks, and is reissued if its link is lost.
+        /// The request blocks, and is reissued if its link is lost.
         const BLOCKS = 1 << 1;
         /// The client asked for no reply.
         const MUTED = 1 << 2;
-        /// It is a sample for the latency metrics.
+        /// The request is a sample for the latency metrics.
         const TIMED = 1 << 3;
-        /// Its reply may show that Redis has accepted a script that is new to the proxy.
+        /// The request's reply may show that Redis has accepted a script that is new to the proxy.
         const NEW_SCRIPT = 1 << 4;
-        /// It is an EXEC whose commands have changed the session.
+        /// The request is an EXEC whose commands have changed the session.
         const CHANGES_SESSION = 1 << 5;
     }
 }
@@ -140,7 +140,7 @@ impl Sent {
         self.flags.contains(Flags::MUTED)
     }
 
-    /// Whether its reply, unless that is an error, can be passed on without a look.
+    /// Whether the request's reply, unless that is an error, can be passed on without a look.
     #[inline]
     pub fn is_ordinary(&self) -> bool {
         self.mode == Mode::Plain

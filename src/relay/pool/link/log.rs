@@ -61,7 +61,7 @@ pub(in crate::relay) struct Recalled<'a> {
 }
 
 impl Log {
-    /// Whether it owes no reply.
+    /// Whether the link owes no reply.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
@@ -113,7 +113,7 @@ impl Log {
         self.waits_in_flight > 0
     }
 
-    /// Whether it has a client's request of which the socket has taken nothing.
+    /// Whether the link has a client's request of which the socket has taken nothing.
     pub fn has_unsent_request(&self) -> bool {
         let mut unwritten = self.unwritten();
         let untouched = |entry: &&Entry| {

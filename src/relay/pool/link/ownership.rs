@@ -7,15 +7,15 @@ use crate::relay::key::ClientKey;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::relay) enum Phase {
-    /// It waits for its turn to be dialled.
+    /// The link waits for its turn to be dialled.
     Queued(Address),
     Dialling,
     /// The handshake, or a session's replay, is under way.
     Handshake,
     Ready,
-    /// It takes no more requests, and closes when it owes nothing.
+    /// The link takes no more requests, and closes when it owes nothing.
     Retiring,
-    /// Its master is replaced. It closes at the end of the frame under way, or at this time.
+    /// The link's master is replaced. It closes at the end of the frame under way, or at this time.
     Finishing(Instant),
     Closed,
 }
@@ -47,9 +47,9 @@ pub(in crate::relay) struct Owned {
     client: ClientKey,
     replay: Replay,
     sending: Sending,
-    /// It passes bytes both ways without matching replies to requests.
+    /// The link passes bytes both ways without matching replies to requests.
     tunnel: bool,
-    /// It shows its owner's library.
+    /// The link shows its owner's library.
     setinfo_sent: bool,
     /// The server's id for the connection that invalidations are redirected to.
     redirect: Option<i64>,
