@@ -2,6 +2,7 @@
 
 mod expiry;
 mod late;
+mod refused;
 
 use std::time::Duration;
 

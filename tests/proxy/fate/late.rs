@@ -21,6 +21,16 @@ fn it_is_in_doubt_when_the_replica_was_promoted_first() {
 }
 
 #[test]
+fn it_is_not_acknowledged_in_a_tunnel() {
+    let (redis, proxy) = stage(Duration::from_secs(10));
+    let mut client = proxy.client();
+    client.pipeline(&["MULTI", "CLIENT REPLY ON", "EXEC"]);
+    send_slow_write(&redis, &mut client, SLOW);
+    redis.begin_failover(0);
+    assert!(client.try_read().is_err(), "the write was acknowledged");
+}
+
+#[test]
 fn it_is_delivered_when_the_failover_aborts() {
     let (redis, proxy) = stage(2 * SLOW);
     let mut client = keep_back_a_reply(&redis, &proxy);

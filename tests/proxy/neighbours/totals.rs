@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::convert::identity;
 use std::thread;
 
-use testkit::{Client, Deployment, Endpoint, Port, encode};
+use testkit::{Client, Deployment, Endpoint, Port, encode, wait_until};
 
 use super::{MIB, Street, flood, set, set_header};
 
@@ -75,6 +75,26 @@ fn large_requests_that_together_exceed_the_total_take_turns() {
     });
     street.assert_coping(street.calm.0 + 2 * 64 * MIB + 32 * MIB);
     street.assert_unharmed();
+}
+
+#[test]
+fn a_trickling_sender_does_not_keep_others_from_their_turn() {
+    let street = tight_street();
+    let mut trickler = street.proxy.client();
+    trickler.send_raw(&[set_header(12 * MIB), vec![b'x'; 9 * MIB]].concat());
+    let mut sender = street.proxy.client();
+    thread::scope(|scope| {
+        let sending = scope.spawn(|| {
+            for _ in 0..4 {
+                sender.send_raw(&set("k", MIB));
+                assert_eq!(sender.read(), "OK");
+            }
+        });
+        wait_until("the large requests", || {
+            trickler.send_raw(b"x");
+            sending.is_finished()
+        });
+    });
 }
 
 /// One client adds state with `command`, 16 KiB at a time, up to four times `held`.
