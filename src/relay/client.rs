@@ -586,3 +586,36 @@ fn change_session<T>(slot: &mut Option<Box<Session>>, change: impl FnOnce(&mut S
     }
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::relay::fixture::Bench;
+
+    #[test]
+    fn a_close_drops_the_requests_keeps_the_replies_and_queues_one_teardown() {
+        let mut bench = Bench::new();
+        let key = bench.client(&["GET k"]);
+        let (client, cx) = (&mut bench.clients[key], &mut bench.cx);
+        client.push_reply(b"+OK\r\n", cx);
+        client.close(CloseReason::Killed, cx);
+        assert!(client.inbox().is_empty());
+        assert_eq!(client.outbox().sendable(), b"+OK\r\n");
+
+        client.evict(CloseReason::BacklogLimit, cx);
+        assert_eq!(client.life(), Life::Closing(CloseReason::Killed));
+        assert_eq!(client.outbox().len(), 0);
+        assert_eq!(cx.schedule.next_teardown(), Some(Teardown::Client(key)));
+        assert_eq!(cx.schedule.next_teardown(), None);
+    }
+
+    #[test]
+    fn a_blocking_timeout_ends_with_its_request() {
+        let mut bench = Bench::new();
+        let key = bench.client_with_exclusive("BLPOP jobs 1");
+        let client = &mut bench.clients[key];
+        assert!(client.blocking().is_some());
+        client.complete_exclusive(1, &mut bench.cx);
+        assert!(client.blocking().is_none() && client.inbox().is_empty());
+    }
+}

@@ -559,3 +559,41 @@ fn discharge(entry: &Entry, clients: &mut Clients, cx: &mut Context) {
         cx.schedule.wake(client.key());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::relay::fixture::Bench;
+
+    #[test]
+    fn a_link_is_reused_only_if_nothing_of_its_owner_is_left_on_it() {
+        let marks: [fn(&mut Link, &mut Context); 3] = [
+            |link, _| link.note_session_state(),
+            |link, cx| link.half_close(cx),
+            |link, cx| link.set_paused(true, cx),
+        ];
+        for mark in marks {
+            let mut bench = Bench::new();
+            let client = bench.client(&[]);
+            let link = bench.own_link(client);
+            assert!(bench.pool[link].is_reusable());
+            mark(&mut bench.pool[link], &mut bench.cx);
+            assert!(!bench.pool[link].is_reusable());
+        }
+    }
+
+    #[test]
+    fn the_next_owner_does_not_inherit_a_pause() {
+        let mut bench = Bench::new();
+        let client = bench.client(&[]);
+        let link = bench.own_link(client);
+        for paused in [true, false] {
+            bench.pool[link].set_paused(paused, &mut bench.cx);
+        }
+        assert!(bench.pool[link].resumed_at().is_some());
+        bench
+            .pool
+            .release(&mut bench.clients[client], true, &mut bench.cx);
+        assert_eq!(bench.pool[link].resumed_at(), None);
+    }
+}

@@ -163,3 +163,22 @@ impl Profiles {
         self.groups.keys()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_profiles_share_a_key_until_nobody_uses_it() {
+        let mut profiles = Profiles::new();
+        let initial = profiles.initial();
+        let [first, second] = [(); 2].map(|()| profiles.with(initial, |it| it.database = 1));
+        assert_eq!(first, second);
+        profiles.add_client(first);
+        profiles.forget_if_unused(first);
+        assert!(profiles.keys().any(|key| key == first));
+        profiles.remove_client(first);
+        profiles.forget_if_unused(first);
+        assert!(profiles.keys().all(|key| key != first));
+    }
+}

@@ -164,3 +164,23 @@ impl Waiters {
         Some(client)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::relay::fixture::client_keys;
+
+    #[test]
+    fn waiters_leave_by_their_reason_in_the_order_they_came() {
+        let (mut waiters, [first, second, third]) = (Waiters::default(), client_keys());
+        waiters.insert(third, Stall::Held(WaitFor::Master));
+        waiters.insert(second, Stall::Link(WaitFor::Scripts));
+        waiters.insert(first, Stall::Held(WaitFor::Master));
+        assert_eq!(
+            [(); 3].map(|()| waiters.pop(WaitFor::Master)),
+            [Some(third), Some(first), None]
+        );
+        waiters.remove(second);
+        assert!(!waiters.any_for(WaitFor::Scripts));
+    }
+}

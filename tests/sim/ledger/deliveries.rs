@@ -132,6 +132,7 @@ impl Ledger {
             let excused = |&(tag, at, link): &(Tag, Time, usize)| {
                 self.excused.get(link).is_some_and(|apps| *apps != 0)
                     || self.accounts[tag.app].left
+                    || self.accounts[tag.app].kill_sent && self.accounts[tag.app].closed
                     || self.accounts[tag.app].closed && !self.facts.draining
                     || self.troubles.upset(Listener::Write, at)
             };
