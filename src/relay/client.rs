@@ -545,6 +545,8 @@ impl Client {
         }
         self.life = Life::Closing(reason);
         self.stall = Stall::Input;
+        // A pop can no longer be reissued, so withholding its element would lose that.
+        self.outbox.release(|reply| reply.pop);
         self.outbox.close();
         self.inbox.discard(&mut cx.buffers);
         cx.stats.closed[reason as usize] += 1;

@@ -400,6 +400,10 @@ impl Relay {
         let stateful = !ran || client.session().is_caching() || sent.command.class() == Class::Exec;
         let diverged = stateful && sent.mode != Mode::Plain && link.owner().is_some();
         link.complete_head(&mut self.clients, cx);
+        if refusal == Refusal::Loading && link.node().is_master {
+            // The master has restarted without its scripts, which discovery may not know yet.
+            self.loader.mark_stale(cx);
+        }
         match refusal {
             _ if forgeable => {}
             Refusal::Replica => self.reject_node(key),

@@ -282,8 +282,14 @@ impl Relay {
         let runs = (!job.queued).then_some(job.class());
         let logged_in = !self.owes_login(key);
         let redirects = job.class() == Class::Tracking && self.policy.read_only;
-        if (job.class() == Class::Describe || redirects) && logged_in {
+        if redirects && logged_in {
             self.pin(key);
+        } else if job.class() == Class::Describe && logged_in {
+            // On its way to another replica a subscriber would miss messages.
+            match self.clients[key].session().is_subscribed() {
+                true => self.clients[key].change_session(|session| session.pin()),
+                false => self.pin(key),
+            }
         }
         let link = match runs {
             Some(Class::Auth | Class::Hello | Class::Select) => self.link_for_login(key)?,

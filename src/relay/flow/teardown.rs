@@ -90,8 +90,6 @@ impl Relay {
                         cx,
                     );
                 }
-                // The client's pop can no longer be reissued, so withholding the element would lose it.
-                self.safety.release(client, |reply| reply.pop, cx);
                 client.close(reason, cx);
             }
             self.ids.locate(client.key(), None, cx);
