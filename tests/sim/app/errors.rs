@@ -125,10 +125,11 @@ impl Errors {
                 // A read that was sent cannot be sent again once a later write was sent too.
                 let overtaken = outcome == "NOMASTER" && !writes && ledger.may_be_in_doubt(tag);
                 let (troubles, since) = (&ledger.troubles, record.since);
+                // What waited behind a PUBLISH has been held for as long.
                 overtaken
-                    || match pending.class {
-                        Class::Publish => troubles.outlasted_hold_of_publish(since, ledger.now),
-                        _ => troubles.outlasted_hold(since, ledger.now),
+                    || match pending.class == Class::Publish || self.failed_at >= Some(since) {
+                        true => troubles.outlasted_hold_of_publish(since, ledger.now),
+                        false => troubles.outlasted_hold(since, ledger.now),
                     }
             }
         };

@@ -29,6 +29,8 @@ struct Reader {
     received: Vec<(usize, Tag)>,
     /// The clients that have ever sent it their invalidations.
     trackers: Apps,
+    /// It has been at either end of a redirect.
+    paired: bool,
     /// Since when it has been able to get invalidations without a break.
     attentive_since: Option<Time>,
     /// When it last read a tracked key, and who is to hear when that key changes.
@@ -78,6 +80,9 @@ impl Deliveries {
 
     pub fn note_tracker(&mut self, tracker: usize, target: usize) {
         self.reader(target).trackers |= 1 << tracker;
+        for app in [tracker, target] {
+            self.reader(app).paired |= tracker != target;
+        }
     }
 
     pub fn set_attentive(&mut self, app: usize, attentive: bool, now: Time) {
@@ -150,7 +155,10 @@ impl Ledger {
         let mut connected = readers.filter(|(app, _)| !self.accounts[*app].closed);
         connected.find_map(|(app, reader)| {
             let listener = self.accounts[app].listener;
-            let is_due = |tag: &Tag| !self.troubles.upset(listener, self[*tag].ran_at.unwrap());
+            // A tracker and its target are brought to one replica, and miss what is published meanwhile.
+            let moved = listener == Listener::Read && reader.paired;
+            let is_due =
+                |tag: &Tag| !moved && !self.troubles.upset(listener, self[*tag].ran_at.unwrap());
             if let Some(tag) = reader.owed.iter().map(|owed| owed.1).find(is_due) {
                 return Some(format!("message {tag} to reach app {app}"));
             }
