@@ -2,7 +2,7 @@
 
 use super::client::{Client, Life, READ_AHEAD};
 use super::feature::STRANGER_READ_AHEAD;
-use super::pool::{Link, Pool};
+use super::pool::{Link, Phase, Pool};
 use super::routing::BULK;
 use super::schedule::Stall;
 
@@ -44,6 +44,10 @@ pub(super) fn pace_link(link: &Link, client: &Client, room: Room) -> Pace {
     let confirming = link.confirmation().is_awaited();
     // The guard's WAIT is at most one batch away, and everybody's writes depend on it.
     if client.is_closed() || backlog < least || (confirming && backlog < room.limit) {
+        return Pace::Read;
+    }
+    if *link.phase() == Phase::Handshake && !link.log().is_empty() {
+        // These replies are the proxy's, and the client's next request waits for them.
         return Pace::Read;
     }
     if link.owner().is_some() {

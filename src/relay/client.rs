@@ -363,6 +363,9 @@ impl Client {
         if let Some(head) = &mut self.exclusive {
             head.set_stage(stage);
         }
+        if stage == Stage::Sent {
+            self.inbox.end_expiry();
+        }
     }
 
     /// Drops the state of an exclusive request that is over, or that is planned as plain after all.

@@ -83,6 +83,7 @@ impl Inbox {
     pub fn move_to(&mut self, log: &mut Buffer, length: usize, buffers: &mut BufferPool) -> bool {
         log.take_from(&mut self.bytes, length, buffers);
         self.poisons_returns &= length <= self.poisoned;
+        self.end_expiry();
         self.move_marks(length)
     }
 
@@ -111,6 +112,12 @@ impl Inbox {
     #[inline]
     pub fn is_poisoned(&self) -> bool {
         self.poisoned > 0
+    }
+
+    /// A request has gone to a node, so the others may wait for a link again.
+    #[inline]
+    pub fn end_expiry(&mut self) {
+        self.expired = false;
     }
 
     pub fn is_expired(&self) -> bool {

@@ -21,6 +21,8 @@ enum LastWrite {
 enum Unwaited {
     #[default]
     None,
+    /// There are none, but that WAIT may have fallen short, so the next must cover its writes too.
+    Unmet,
     OnOneLink,
     /// The last may have changed nothing, and so raised no offset.
     OnSeveralLinks,
@@ -33,7 +35,7 @@ impl WriteTrail {
     pub fn handle_write(&mut self, link: LinkKey) {
         let moved = matches!(self.last, LastWrite::On(last) if last != link);
         self.unwaited = self.unwaited.max(match self.unwaited {
-            Unwaited::OnOneLink if moved => Unwaited::OnSeveralLinks,
+            Unwaited::Unmet | Unwaited::OnOneLink if moved => Unwaited::OnSeveralLinks,
             _ => Unwaited::OnOneLink,
         });
         self.last = LastWrite::On(link);
@@ -41,7 +43,7 @@ impl WriteTrail {
 
     /// `survived` says that the new master has every acknowledged write.
     pub fn handle_switch(&mut self, survived: bool) {
-        if self.unwaited != Unwaited::None && !survived {
+        if self.unwaited > Unwaited::Unmet && !survived {
             self.unwaited = Unwaited::Unprovable;
         }
         if self.has_written() {
@@ -64,9 +66,11 @@ impl WriteTrail {
         }
     }
 
-    /// Ends a WAIT. Returns whether the server's count covered the client's writes.
-    pub fn end_wait(&mut self) -> bool {
-        std::mem::take(&mut self.unwaited) != Unwaited::Unprovable
+    /// Ends a WAIT, which is `met` if it is known to have counted the replicas that it asked for.
+    /// Returns whether the server's count covered the client's writes.
+    pub fn end_wait(&mut self, met: bool) -> bool {
+        let next = if met { Unwaited::None } else { Unwaited::Unmet };
+        std::mem::replace(&mut self.unwaited, next) != Unwaited::Unprovable
     }
 
     pub fn has_written(&self) -> bool {
@@ -103,7 +107,7 @@ mod tests {
         assert_eq!(trail.covering_link(), Some(a));
         trail.handle_write(b);
         assert_eq!(trail.covering_link(), None);
-        assert!(trail.end_wait());
+        assert!(trail.end_wait(true));
         trail.handle_write(a);
         assert_eq!(trail.covering_link(), Some(a));
     }
@@ -116,7 +120,18 @@ mod tests {
             trail.handle_switch(survived);
             assert!(trail.is_unprovable());
             trail.handle_write(b);
-            assert_eq!(trail.end_wait(), survived);
+            assert_eq!(trail.end_wait(true), survived);
+        }
+    }
+
+    #[test]
+    fn a_wait_that_fell_short_leaves_its_writes_to_the_next() {
+        for met in [true, false] {
+            let (mut trail, [first, second]) = (WriteTrail::default(), link_keys());
+            trail.handle_write(first);
+            trail.end_wait(met);
+            trail.handle_write(second);
+            assert_eq!(trail.covering_link(), met.then_some(second));
         }
     }
 }

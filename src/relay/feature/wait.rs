@@ -116,6 +116,13 @@ fn wanted(request: Request<'_>) -> Option<[i64; 2]> {
     (timeout >= 0).then_some(counts)
 }
 
+/// Whether a WAIT or a WAITAOF has counted as many replicas as it asked for.
+pub(in crate::relay) fn is_met(request: Request<'_>, answer: &[u8]) -> bool {
+    let wanted = request.argument(request.count().saturating_sub(2));
+    let count = reply::integer(reply::elements(answer).last().unwrap_or(answer));
+    count.is_some_and(|count| Some(count) >= wanted.and_then(integer))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

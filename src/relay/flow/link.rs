@@ -159,6 +159,10 @@ impl Relay {
             .own()
             .is_some_and(|own| !self.pool[own].is_closed());
         if open && client.is_settled() && !client.session().needs_link() {
+            if self.ids.is_sought(key) && !client.is_closed() {
+                // Another client has just named this link, and the mail that says so is on its way.
+                return client.change_session(|session| session.pin());
+            }
             let sought = self.ids.locate(key, None, &mut self.cx);
             self.pool.release(client, !sought, &mut self.cx);
         }

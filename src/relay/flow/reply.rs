@@ -603,7 +603,7 @@ impl Relay {
                     .ids
                     .describe(client, link, request.command(), answer, cx);
             }
-            Effect::Waited if client.writes_mut().end_wait() => {}
+            Effect::Waited if client.writes_mut().end_wait(wait::is_met(request, answer)) => {}
             Effect::Waited => return Some(wait::timed_out(request.command(), false).to_vec()),
             Effect::ScriptsFlushed => self.shared.scripts().flush(),
             Effect::Tracking => self.ids.handle_tracking(client),

@@ -358,7 +358,7 @@ impl Relay {
         let (link, slice) = match method {
             wait::Method::Deny => {
                 self.clients[key].may_answer()?;
-                self.clients[key].writes_mut().end_wait();
+                self.clients[key].writes_mut().end_wait(false);
                 self.answer(key, job, wait::timed_out(job.command, false));
                 return Ok(());
             }
@@ -421,7 +421,7 @@ impl Relay {
         self.planner.count_preface(job, &mut self.cx.stats);
         match job.class() {
             Class::Scan { .. } => self.cursors.note_scan(),
-            Class::Wait if job.mode == Mode::Plain => _ = client.writes_mut().end_wait(),
+            Class::Wait if job.mode == Mode::Plain => _ = client.writes_mut().end_wait(false),
             _ if job.needs.scripts && !self.policy.read_only => {
                 let (queued, login) = (
                     client.session().queued(),

@@ -169,11 +169,7 @@ impl Standing<'_> {
                 && troubles.outlasted_hold(ledger[pending.tag].since, ledger.now)
         };
         self.errors.may_close()
-            || self
-                .pipeline
-                .pending()
-                .front()
-                .is_some_and(|it| it.tag.number == 1 && unfinished(it))
+            || self.pipeline.pending().front().is_some_and(unfinished)
             || fragile.is_some_and(|since| troubles.moved(listener, since))
             || self.any(|pending| expired(pending) || selects_in_doubt(pending))
     }

@@ -98,7 +98,10 @@ impl Errors {
         let allowed = writes && !reissued && !ledger.has(Feature::CloseInDoubt);
         self.failed_at = Some(ledger.now);
         self.must_close |= pending.class == Class::Exec && pending.undo.is_some();
-        (allowed && ledger.may_be_in_doubt(pending.tag)).then_some("INDOUBT")
+        // A RESP2 subscriber that logs in cannot be asked whether its new user may WAIT.
+        let unasked =
+            is_unguardable(pending.tag, ledger) && ledger[pending.tag].session.is_subscribed();
+        (allowed && (unasked || ledger.may_be_in_doubt(pending.tag))).then_some("INDOUBT")
     }
 
     /// The proxy's own errors, for a request that it did not send or that was only a read.
