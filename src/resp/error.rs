@@ -28,6 +28,8 @@ pub enum ServerError {
     NoPassword,
     /// A sentinel does not monitor the master that was named.
     NoSuchMaster,
+    /// CLIENT TRACKING names a connection that the server does not have.
+    NoRedirectTarget,
     NoScript,
     /// The command or subcommand does not exist, or is renamed.
     Unknown,
@@ -65,6 +67,7 @@ const PREFIXES: &[(&str, ServerError)] = {
             NoPassword,
         ),
         ("ERR No such master", NoSuchMaster),
+        ("ERR The client ID you want redirect", NoRedirectTarget),
         ("ERR max number of clients", MaxClients),
         ("ERR Unknown lua shebang", NotCompiled),
         ("ERR unknown", Unknown),

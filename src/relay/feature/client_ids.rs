@@ -252,9 +252,9 @@ impl ClientIds {
             .collect()
     }
 
-    /// Whether a client's invalidations go to a connection that its target no longer has.
-    pub fn is_misdirected(&self, client: &Client, own: &Link, cx: &mut Context) -> bool {
-        let target = client.session().tracking().and_then(Tracking::redirect);
+    /// Whether a CLIENT TRACKING was sent with a connection that its target no longer has.
+    pub fn is_misdirected(&self, tracking: Request<'_>, own: &Link, cx: &mut Context) -> bool {
+        let target = redirect_of(tracking).map(|(_, target)| target);
         let found = target.map(|target| self.shared.directory().seek(target, own.node().tag));
         if found == Some(Location::Unlinked) && self.shared.directory().has_mail() {
             cx.schedule.emit(Event::Mail);

@@ -159,10 +159,6 @@ impl Relay {
             .own()
             .is_some_and(|own| !self.pool[own].is_closed());
         if open && client.is_settled() && !client.session().needs_link() {
-            if self.ids.is_sought(key) && !client.is_closed() {
-                // Another client has just named this link, and the mail that says so is on its way.
-                return client.change_session(|session| session.pin());
-            }
             let sought = self.ids.locate(key, None, &mut self.cx);
             self.pool.release(client, !sought, &mut self.cx);
         }
@@ -391,10 +387,8 @@ impl Relay {
 
     fn leave_if_misdirected(&mut self, key: ClientKey, own: LinkKey) {
         let client = &self.clients[key];
-        if self
-            .ids
-            .is_misdirected(client, &self.pool[own], &mut self.cx)
-        {
+        let tracking = client.session().tracking().map(Tracking::latest);
+        if tracking.is_some_and(|it| self.ids.is_misdirected(it, &self.pool[own], &mut self.cx)) {
             match client.blocking() {
                 Some(_) => self.pool.close(own, Loss::Dropped, &mut self.cx),
                 None => self.pool.retire(own, &mut self.cx),

@@ -453,7 +453,11 @@ impl Relay {
                 return client.push_reply(answer, cx);
             }
         }
-        let again = wait::needs_another_slice(client, key, answer, cx.now);
+        // The target of a REDIRECT may have left its link after that was named.
+        let missed_target = sent.command.class() == Class::Tracking
+            && ServerError::classify(answer) == Some(ServerError::NoRedirectTarget)
+            && (self.ids).is_misdirected(client.exclusive_request(), &self.pool[key], cx);
+        let again = missed_target || wait::needs_another_slice(client, key, answer, cx.now);
         self.pool[key].complete_head(&mut self.clients, cx);
         if again {
             return self.clients[sent.client].set_stage(Stage::Unsent);

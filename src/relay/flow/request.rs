@@ -14,6 +14,7 @@ use crate::relay::schedule::{Stall, WaitFor};
 use crate::relay::{handshake, routing};
 use crate::resp::request::{Bounds, ProtocolError, Request};
 use crate::resp::{is_word, write};
+use crate::session::tracking::redirect_of;
 use crate::session::{Needs, Watch};
 use crate::stats::CloseReason;
 
@@ -281,7 +282,9 @@ impl Relay {
     fn send_exclusive(&mut self, key: ClientKey, job: &Job) -> Result<(), Stall> {
         let runs = (!job.queued).then_some(job.class());
         let logged_in = !self.owes_login(key);
-        let redirects = job.class() == Class::Tracking && self.policy.read_only;
+        let redirects = job.class() == Class::Tracking
+            && self.policy.read_only
+            && redirect_of(self.clients[key].exclusive_request()).is_some();
         if redirects && logged_in {
             self.pin(key);
         } else if job.class() == Class::Describe && logged_in {

@@ -156,7 +156,7 @@ impl Standing<'_> {
         let fragile = self.pipeline.habits.fragile_since;
         let expired = |pending: &Pending| {
             (pending.changes_state || fragile.is_some())
-                && troubles.outlasted_hold(ledger[pending.tag].since, ledger.now)
+                && self.errors.has_waited_out(pending, ledger)
         };
         let selects_in_doubt = |pending: &Pending| {
             matches!(pending.expect, Expect::Exec { .. })

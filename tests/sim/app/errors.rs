@@ -127,13 +127,7 @@ impl Errors {
             _ => {
                 // A read that was sent cannot be sent again once a later write was sent too.
                 let overtaken = outcome == "NOMASTER" && !writes && ledger.may_be_in_doubt(tag);
-                let (troubles, since) = (&ledger.troubles, record.since);
-                // What waited behind a PUBLISH has been held for as long.
-                overtaken
-                    || match pending.class == Class::Publish || self.failed_at >= Some(since) {
-                        true => troubles.outlasted_hold_of_publish(since, ledger.now),
-                        false => troubles.outlasted_hold(since, ledger.now),
-                    }
+                overtaken || self.has_waited_out(pending, ledger)
             }
         };
         if !caused {
@@ -145,6 +139,15 @@ impl Errors {
         self.must_close |= pending.changes_state && !may_stay;
         self.may_close |= pending.changes_state;
         Some(outcome)
+    }
+
+    /// Whether a request's hold may have expired. What waited behind a PUBLISH was held as long.
+    pub fn has_waited_out(&self, pending: &Pending, ledger: &Ledger) -> bool {
+        let (troubles, since) = (&ledger.troubles, ledger[pending.tag].since);
+        match pending.class == Class::Publish || self.failed_at >= Some(since) {
+            true => troubles.outlasted_hold_of_publish(since, ledger.now),
+            false => troubles.outlasted_hold(since, ledger.now),
+        }
     }
 
     fn follows_failure(&self, tag: Tag, ledger: &Ledger) -> bool {
