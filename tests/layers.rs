@@ -45,12 +45,12 @@ fn assert_never_mentions(module: &str, words: &[&str]) {
     assert!(found.is_empty(), "{}", found.join("\n"));
 }
 
-/// A module's file and those of its submodules, without the modules called `tests`.
+/// A module's file and those of its submodules, without those that only tests use.
 fn sources(file: PathBuf) -> Vec<PathBuf> {
     let entries = fs::read_dir(file.with_extension("")).into_iter().flatten();
     let submodules = entries
         .map(|entry| entry.expect("cannot list a folder").path())
         .filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
-        .filter(|path| !path.ends_with("tests.rs"));
+        .filter(|path| !path.ends_with("tests.rs") && !path.ends_with("fixture.rs"));
     submodules.flat_map(sources).chain([file]).collect()
 }

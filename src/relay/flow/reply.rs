@@ -323,7 +323,9 @@ impl Relay {
             Aux::RefusalTest if handshake::fits_role(answer, &self.pool[key]) == Some(false) => {
                 self.reject_node(key)
             }
-            Aux::RefusalTest if ServerError::classify(answer) == Some(ServerError::Loading) => {}
+            Aux::RefusalTest if ServerError::classify(answer) == Some(ServerError::Loading) => {
+                self.note_loading(key)
+            }
             Aux::RefusalTest => client.cancel_retry(&mut self.cx),
         }
     }
@@ -400,17 +402,23 @@ impl Relay {
         let stateful = !ran || client.session().is_caching() || sent.command.class() == Class::Exec;
         let diverged = stateful && sent.mode != Mode::Plain && link.owner().is_some();
         link.complete_head(&mut self.clients, cx);
-        if refusal == Refusal::Loading && link.node().is_master {
-            // The master has restarted without its scripts, which discovery may not know yet.
-            self.loader.mark_stale(cx);
-        }
         match refusal {
             _ if forgeable => {}
             Refusal::Replica => self.reject_node(key),
             _ if diverged => self.reject_node(key),
             _ => cx.schedule.emit(Event::Signal(Signal::Suspect)),
         }
+        if refusal == Refusal::Loading && !forgeable {
+            self.note_loading(key);
+        }
         fate::unsend(&mut self.pool[key], &mut self.clients, &mut self.cx);
+    }
+
+    /// A master that is loading has restarted without its scripts, which discovery may not know yet.
+    fn note_loading(&mut self, key: LinkKey) {
+        if self.pool[key].node().is_master {
+            self.loader.mark_stale(&mut self.cx);
+        }
     }
 
     fn on_plain_reply(&mut self, key: LinkKey, sent: Sent, answer: &[u8], streamed: bool) {
