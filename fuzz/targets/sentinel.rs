@@ -8,9 +8,9 @@ mod codec;
 #[path = "../../src/discovery/event.rs"]
 mod event;
 
+use masterline::address;
 use masterline::config::Endpoint;
 use masterline::sentinel::query;
-use masterline::address;
 use strum::IntoEnumIterator;
 use tokio_util::codec::Decoder;
 
