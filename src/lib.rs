@@ -16,6 +16,7 @@ pub mod descriptors;
 pub mod discovery;
 pub mod doctor;
 pub mod feed;
+pub mod fleet;
 pub mod logging;
 pub mod metrics;
 pub mod net;
