@@ -158,6 +158,13 @@ impl Deployment {
         &self.sentinels[index]
     }
 
+    /// Has the kit use this login on every server, so that a test can change the usual password.
+    pub fn log_in_as(&mut self, user: &str, password: &str) {
+        for server in self.nodes.iter_mut().chain(&mut self.sentinels) {
+            server.log_in_as(user, password);
+        }
+    }
+
     /// Has Sentinel demote an old master after about 5 s, not 11 s, and see the result within 1 s.
     /// The timers are fixed before Redis 7.0.
     #[track_caller]

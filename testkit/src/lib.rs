@@ -44,7 +44,7 @@ pub use port::Port;
 pub use process::Process;
 pub use proxy::{Proxy, ProxyBuilder};
 pub use rustix::process::Signal;
-pub use server::{Server, ServerVersion, server_binary, server_lacks, server_version};
+pub use server::{Server, ServerVersion, cli_binary, server_binary, server_lacks, server_version};
 pub use tls::{Ca, Identity};
 pub use usage::{Usage, raise_descriptor_limit};
 pub use value::Value;

@@ -20,6 +20,13 @@ pub fn server_binary() -> PathBuf {
     env::var_os("MASTERLINE_TEST_SERVER").map_or_else(|| "redis-server".into(), PathBuf::from)
 }
 
+/// The `redis-cli` that came with the server under test.
+pub fn cli_binary() -> PathBuf {
+    let server = server_binary();
+    let name = server.file_name().expect("the server has no file name");
+    server.with_file_name(name.to_string_lossy().replace("server", "cli"))
+}
+
 pub fn server_version() -> ServerVersion {
     static VERSION: LazyLock<ServerVersion> = LazyLock::new(|| {
         let binary = server_binary();
@@ -148,6 +155,10 @@ impl Server {
     /// A direct way in, with the deployment's TLS and password.
     pub fn endpoint(&self) -> Endpoint {
         self.endpoint.clone()
+    }
+
+    pub(crate) fn log_in_as(&mut self, user: &str, password: &str) {
+        self.endpoint = self.endpoint().user(user, password);
     }
 
     #[track_caller]

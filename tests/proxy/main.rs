@@ -16,6 +16,9 @@ mod observing;
 mod operating;
 mod protocol;
 
+use std::fs;
+use std::path::Path;
+
 use testkit::{Deployment, Proxy, ProxyBuilder};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_masterline");
@@ -23,4 +26,8 @@ const BINARY: &str = env!("CARGO_BIN_EXE_masterline");
 /// A proxy that is told of the deployment's first sentinel only.
 fn proxy_for(deployment: &Deployment) -> ProxyBuilder {
     Proxy::builder(BINARY).follow(deployment)
+}
+
+fn project_file(path: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
 }

@@ -12,12 +12,11 @@ mod settings;
 mod tls;
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use testkit::{Deployment, Identity, Port, Proxy, Signal, scratch_dir, wait_until};
 
-use crate::BINARY;
+use crate::{BINARY, project_file};
 
 /// What a run that ends by itself left behind.
 #[derive(Debug)]
@@ -111,10 +110,6 @@ fn presenting(Identity { cert, key }: &Identity) -> String {
 
 fn is_listening(port: &Port) -> bool {
     std::net::TcpStream::connect(port.address()).is_ok()
-}
-
-fn project_file(path: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
 }
 
 /// The rules that the manual gives as the least for Redis and for Sentinel.

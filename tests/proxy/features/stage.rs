@@ -1,13 +1,10 @@
 //! A proxy in front of a small deployment that fails over only when a test says so.
 
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use testkit::{
-    Client, Deployment, DeploymentBuilder, PATIENCE, Proxy, Server, server_binary, wait_until,
-};
+use testkit::{Client, Deployment, DeploymentBuilder, PATIENCE, Proxy, Server, wait_until};
 
 use crate::proxy_for;
 
@@ -189,11 +186,4 @@ pub fn assert_in_step(client: &mut Client) {
 #[track_caller]
 pub fn read_escaped(client: &mut Client) -> String {
     client.read_raw().escape_ascii().to_string()
-}
-
-/// The `redis-cli` that came with the server under test.
-pub fn cli_binary() -> PathBuf {
-    let server = server_binary();
-    let name = server.file_name().expect("the server has no file name");
-    server.with_file_name(name.to_string_lossy().replace("server", "cli"))
 }

@@ -6,9 +6,9 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::Command;
 
-use testkit::{PATIENCE, Process, scratch_dir};
+use testkit::{PATIENCE, Process, cli_binary, scratch_dir};
 
-use super::stage::{Failover, PROTOCOLS, Stage, assert_in_step, cli_binary, wait_blocked};
+use super::stage::{Failover, PROTOCOLS, Stage, assert_in_step, wait_blocked};
 
 in_both_failovers!(
     unknown_commands_work_and_are_never_repeated,

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use testkit::{Client, Deployment, encode};
+use testkit::{Client, Deployment, cli_binary, encode};
 
-use super::stage::{Failover, MOMENT, Stage, assert_in_step, cli_binary};
+use super::stage::{Failover, MOMENT, Stage, assert_in_step};
 use crate::proxy_for;
 
 in_both_failovers!(a_request_may_straddle_a_failover);
