@@ -2,6 +2,7 @@
 
 mod environment;
 mod flags;
+mod switchover;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -36,6 +37,8 @@ enum Command {
     },
     /// Examine the sentinels and nodes for what would spoil a failover
     Doctor,
+    /// Move the master to a replica, with a short pause and no lost write
+    Switchover(switchover::Arguments),
     /// Validate the settings and the files they name, without using the network
     Check {
         /// The same as --config
@@ -73,9 +76,11 @@ enum Failure {
     Tls(#[from] TlsError),
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The report has said why.
-    #[error("the deployment is broken")]
-    Broken,
+    #[error(transparent)]
+    Switchover(#[from] crate::switchover::Error),
+    /// A report or another process has said why. Holds the exit code.
+    #[error("the command failed")]
+    Explained(u8),
 }
 
 pub fn main() -> ExitCode {
@@ -83,7 +88,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         None => serve(&flags).inspect_err(|failure| error!("{failure}")),
         Some(command) => command.run(flags).inspect_err(|failure| {
-            if !matches!(failure, Failure::Broken) {
+            if !matches!(failure, Failure::Explained(_)) {
                 complain(failure);
             }
         }),
@@ -94,6 +99,7 @@ pub fn main() -> ExitCode {
         Err(
             Failure::Config(_) | Failure::Server(ServerError::Config(_) | ServerError::Tls { .. }),
         ) => ExitCode::from(2),
+        Err(Failure::Explained(code)) => ExitCode::from(code),
         Err(_) => ExitCode::FAILURE,
     }
 }
@@ -110,10 +116,11 @@ impl Command {
                 let report = block_on(doctor::examine(&checked(&flags)?))??;
                 print(&report)?;
                 match report.is_broken() {
-                    true => Err(Failure::Broken),
+                    true => Err(Failure::Explained(1)),
                     false => Ok(()),
                 }
             }
+            Self::Switchover(arguments) => arguments.run(flags),
             Self::Check { file } => {
                 flags.config = file.or(flags.config);
                 print(summary(&checked(&flags)?))

@@ -1,12 +1,11 @@
 //! `masterline doctor`: finds what would spoil a failover, before one happens.
 //!
 //! The doctor asks with the proxy's own credentials and from where the proxy runs, and changes nothing.
-//! [`survey`] gathers the facts; the checks only read them.
+//! [`Survey`] gathers the facts; the checks only read them.
 
 mod finding;
 mod nodes;
 mod sentinels;
-mod survey;
 
 use std::fmt;
 
@@ -15,8 +14,8 @@ use futures_util::future::try_join_all;
 use crate::config::{Config, Route};
 use crate::logging::one_line;
 use crate::net::TlsError;
+use crate::survey::Survey;
 use finding::{Findings, Severity};
-use survey::Survey;
 
 pub struct Report {
     routes: Vec<RouteReport>,
@@ -76,6 +75,7 @@ async fn examine_route(route: &Route) -> Result<RouteReport, TlsError> {
     Ok(RouteReport { heading, findings })
 }
 
-fn counted(count: usize, noun: &str) -> String {
+/// A number and its noun, in the plural where that takes an `s`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -30,6 +30,8 @@ pub mod server;
 pub mod session;
 pub mod stats;
 pub mod status;
+pub mod survey;
+pub mod switchover;
 pub mod timing;
 pub mod topology;
 pub mod worker;

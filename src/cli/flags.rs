@@ -23,7 +23,7 @@ pub(super) struct Flags {
     sentinel: Vec<Address>,
     /// The master's name in Sentinel [default: the only one]
     #[arg(long, global = true, env = "MASTERLINE_MASTER", value_name = "NAME")]
-    master: Option<String>,
+    pub master: Option<String>,
     /// Where clients connect: HOST:PORT or unix:PATH [default: 127.0.0.1:6479]
     #[arg(long, global = true, env = "MASTERLINE_LISTEN", value_name = "ADDR")]
     listen: Option<Endpoint>,

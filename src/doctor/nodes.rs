@@ -2,10 +2,10 @@
 
 use super::counted;
 use super::finding::{Code, Findings};
-use super::survey::{ListedReplica, MasterView, Node, ReplicationRole, Survey};
 use crate::address::Address;
 use crate::resp::error::ServerError;
 use crate::sentinel::query::QueryError;
+use crate::survey::{ListedReplica, MasterView, Node, ReplicationRole, Survey};
 
 pub fn check(survey: &Survey, view: &MasterView, findings: &mut Findings) {
     for (address, answer) in &survey.nodes {

@@ -7,11 +7,11 @@ use humantime::format_duration;
 
 use super::counted;
 use super::finding::{Code, Findings};
-use super::survey::{MasterView, NoView, Survey};
 use crate::address::Address;
 use crate::config::Route;
 use crate::resp::error::ServerError;
 use crate::sentinel::query::QueryError;
+use crate::survey::{MasterView, NoView, Survey};
 
 /// The default of redis-py, go-redis and StackExchange.Redis. Several others are lower.
 const COMMON_CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -74,7 +74,7 @@ fn numbers(survey: &Survey, findings: &mut Findings) {
     }
     let mut stranded = Vec::new();
     for (address, view) in survey.views() {
-        let (votes, needed) = (voters(survey, view), view.quorum.max(view.known / 2 + 1));
+        let (votes, needed) = (voters(survey, view), view.votes_needed());
         if votes < needed {
             let (known, quorum) = (view.known, view.quorum);
             stranded.push(format!(

@@ -15,8 +15,8 @@ use tokio_util::codec::Framed;
 
 use super::codec::Codec;
 use crate::address::Address;
-use crate::config::Credentials;
-use crate::net::{DialError, Dialer, Stream, explain_tls};
+use crate::config::{Credentials, Leg};
+use crate::net::{DialError, Dialer, Stream, TlsError, explain_tls};
 use crate::resp::error::ServerError;
 
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -72,6 +72,15 @@ pub enum QueryError {
     Refused(#[from] Refusal),
 }
 
+impl Access {
+    pub fn new(leg: &Leg) -> Result<Self, TlsError> {
+        Ok(Self {
+            dialer: Dialer::new(leg.tls.as_ref())?,
+            credentials: leg.credentials.clone(),
+        })
+    }
+}
+
 impl Connection {
     /// AUTH leaves together with the first commands, so a wrong password shows only then.
     pub async fn open(access: &Access, address: &Address) -> Result<Self, QueryError> {
@@ -113,7 +122,7 @@ impl Connection {
         !self.logging_in
     }
 
-    pub(super) async fn send(&mut self, commands: &[&[&str]]) -> Result<(), QueryError> {
+    pub async fn send(&mut self, commands: &[&[&str]]) -> Result<(), QueryError> {
         let write = async {
             for command in commands {
                 self.framed.feed(*command).await?;
@@ -125,7 +134,7 @@ impl Connection {
     }
 
     /// The next reply or message. It may be called again after [`QueryError::Timeout`].
-    pub(super) async fn receive(&mut self) -> Result<Result<Reply, Refusal>, QueryError> {
+    pub async fn receive(&mut self) -> Result<Result<Reply, Refusal>, QueryError> {
         if self.logging_in {
             let reply = self.read().await?;
             // A server that needs no password yet says so with an error, and lets us in.

@@ -15,6 +15,7 @@ mod neighbours;
 mod observing;
 mod operating;
 mod protocol;
+mod switchover;
 
 use std::fs;
 use std::path::Path;

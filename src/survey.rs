@@ -12,15 +12,15 @@ use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 use crate::address::Address;
-use crate::config::{Leg, Route};
-use crate::net::{Dialer, TlsError};
+use crate::config::Route;
+use crate::net::TlsError;
 use crate::sentinel::query::{Access, QueryError};
 
 pub use node::{Node, ReplicationRole};
 pub use sentinel::{ListedReplica, MasterView, NoView};
 
 /// Of each kind. A sentinel that lists more is not describing a real deployment.
-const MAX_PEERS: usize = 128;
+pub const MAX_PEERS: usize = 128;
 const RESOLVE_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -34,12 +34,20 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(route: &Route) -> Result<Self, TlsError> {
-        let (sentinels, nodes) = (access(&route.sentinel)?, access(&route.redis)?);
+        let (sentinels, nodes) = (Access::new(&route.sentinel)?, Access::new(&route.redis)?);
         let mut survey = Self::default();
-        survey.ask_sentinels(route, &sentinels).await;
+        survey.ask_sentinels(route, &sentinels, true).await;
         survey.ask_nodes(&nodes).await;
         survey.resolve().await;
         Ok(survey)
+    }
+
+    /// Asks no node, and does not try whether the sentinels' events may be heard.
+    pub async fn of_sentinels(route: &Route, access: &Access) -> Self {
+        let mut survey = Self::default();
+        survey.ask_sentinels(route, access, false).await;
+        survey.resolve().await;
+        survey
     }
 
     pub fn views(&self) -> impl Iterator<Item = (&Address, &MasterView)> {
@@ -63,13 +71,13 @@ impl Survey {
         (self.addresses.get(&address.host)).is_some_and(IpAddr::is_loopback)
     }
 
-    async fn ask_sentinels(&mut self, route: &Route, access: &Access) {
+    async fn ask_sentinels(&mut self, route: &Route, access: &Access, events: bool) {
         let mut name = route.master.clone();
         let mut next: BTreeSet<_> = route.sentinels.iter().cloned().collect();
         while !next.is_empty() {
             let asked = next
                 .iter()
-                .map(|at| MasterView::ask(access, at, name.as_deref()));
+                .map(|at| MasterView::ask(access, at, name.as_deref(), events));
             let answers = join_all(asked).await;
             self.sentinels.extend(next.into_iter().zip(answers));
             name = name.or_else(|| Some(self.latest()?.name.clone()));
@@ -107,11 +115,4 @@ impl Survey {
         });
         self.addresses = join_all(lookups).await.into_iter().flatten().collect();
     }
-}
-
-fn access(leg: &Leg) -> Result<Access, TlsError> {
-    Ok(Access {
-        dialer: Dialer::new(leg.tls.as_ref())?,
-        credentials: leg.credentials.clone(),
-    })
 }
