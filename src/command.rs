@@ -16,6 +16,8 @@ pub struct Command(u16);
 pub enum Class {
     /// Changes nothing, so it may be sent again.
     Read,
+    /// A read whose reply names the node's role.
+    Role,
     /// May change the server, and leaves the connection as it was.
     Write,
     Publish,
@@ -178,6 +180,7 @@ impl Class {
         matches!(
             self,
             Self::Read
+                | Self::Role
                 | Self::Write
                 | Self::Publish
                 | Self::Script { .. }
@@ -196,6 +199,7 @@ impl Class {
                 true
             }
             Read
+            | Role
             | Write
             | Publish
             | Script { .. }

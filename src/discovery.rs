@@ -4,22 +4,26 @@
 //! [`Discovery::handle`], then calls [`Discovery::advance`], publishes [`Discovery::topology`] and
 //! carries out every [`Action`]. It also calls `advance` at [`Discovery::deadline`].
 //!
-//! Invariants: the master is a node that Sentinel elected and that confirmed the role afterwards;
-//! the gate is open only while it is still the elected one; and the generation rises only when another
-//! process becomes the master.
+//! Invariants: the master is a node that Sentinel elected, or that it is about to announce (see
+//! `early`), and that confirmed the role afterwards; the gate is open only while it is still that
+//! one; and the generation rises only when another process becomes the master.
 
 mod cadence;
+mod early;
 mod election;
 mod event;
 mod explain;
+mod fleet;
 mod gate;
 mod generation;
 mod guard;
 mod history;
 mod input;
 mod journal;
+mod lease;
 mod node;
 mod replicas;
+mod room;
 mod schedule;
 mod sentinel_set;
 mod sentinel_view;
@@ -33,19 +37,25 @@ use std::time::{Duration, Instant};
 use crate::address::Address;
 use crate::config::Durability;
 use crate::status::{Failures, Incident};
-use crate::topology::{Gate, Guard, Signal, Topology};
+use crate::topology::{Gate, Guard, Master, Signal, Topology};
+use early::EarlyMaster;
 use election::Election;
 use event::Event;
+use fleet::Fleet;
 use gate::HoldReason;
 use generation::Generation;
 use journal::Journal;
+use lease::LeaseDesk;
 use node::Node;
+use room::RoomGauge;
 use sentinel_set::SentinelSet;
 
 pub use event::Channel;
+pub use fleet::Presence;
 pub use input::{
-    Cause, FailoverState, Input, ListedReplica, MasterClaim, MasterLink, NodeReport, Problem,
-    ReplicationInfo, Role, Roster, SentinelReport, Settings, SubscriptionState,
+    Cause, Census, Connections, FailoverState, FleetNews, Input, ListedReplica, MasterClaim,
+    MasterLink, NodeReport, Problem, ReplicationInfo, Role, Roster, SentinelReport, Settings,
+    SubscriptionState,
 };
 
 /// Sentinel's default, for the time before any has reported.
@@ -65,6 +75,10 @@ pub struct Discovery {
     election: Election,
     nodes: BTreeMap<Address, Node>,
     generation: Option<Generation>,
+    /// Present while the master in use is one that Sentinel has yet to announce.
+    early: Option<EarlyMaster>,
+    fleet: Fleet,
+    room: RoomGauge,
     /// As the sentinels last listed them, by address.
     replicas: Vec<ListedReplica>,
     down_after: Duration,
@@ -72,7 +86,9 @@ pub struct Discovery {
     hold_reason: Option<HoldReason>,
     /// A leader has told a replica to take over since the gate was last open.
     promotion_sent: bool,
-    lease_wanted: bool,
+    /// When a failover last showed.
+    failover_seen: Instant,
+    leases: LeaseDesk,
     guard_policy: guard::GuardPolicy,
     journal: Journal,
     /// When each logged concern last applied.
@@ -100,6 +116,8 @@ pub enum Action {
     Probe {
         node: Address,
         asked: Instant,
+        /// Count the proxies there too.
+        census: bool,
     },
     Inform(String),
     Warn(String),
@@ -126,12 +144,16 @@ impl Discovery {
             election: Election::default(),
             nodes: BTreeMap::new(),
             generation: None,
+            early: None,
+            fleet: Fleet::new(workers, now),
+            room: RoomGauge::default(),
             replicas: Vec::new(),
             down_after: STOCK_DOWN_AFTER,
             gate: Gate::Shut { since: now },
             hold_reason: Some(HoldReason::NothingElected),
             promotion_sent: false,
-            lease_wanted: false,
+            failover_seen: now,
+            leases: LeaseDesk::default(),
             guard_policy: guard::GuardPolicy::default(),
             journal: Journal::default(),
             topics: BTreeMap::new(),
@@ -163,7 +185,7 @@ impl Discovery {
                 node,
                 asked,
                 result,
-            } => self.handle_probe(&node, asked, result),
+            } => self.handle_probe(&node, asked, result, now),
             Input::Hearing { sentinel, hearing } => {
                 if let Some(view) = self.sentinels.views.get_mut(&sentinel)
                     && view.hearing != hearing
@@ -179,7 +201,15 @@ impl Discovery {
                 payload,
             } => self.handle_event(sentinel, channel, payload, now),
             Input::Signal(Signal::Suspect) => self.handle_suspicion(now),
-            Input::Signal(Signal::LeaseWanted) => self.lease_wanted = true,
+            Input::Fleet { generation, news } => {
+                self.fleet.handle_news(generation, news, now);
+                self.hurry_master(now);
+            }
+            Input::Signal(Signal::LeaseWanted) => self.handle_lease_wanted(now),
+            Input::Signal(Signal::Drained(since)) => self.fleet.handle_drained(since),
+            Input::Signal(Signal::Resubscribed(generation)) => {
+                self.fleet.handle_resubscribed(generation)
+            }
             Input::Signal(Signal::Resumed(pause)) => self.journal.handle_pause(pause),
         }
     }
@@ -193,8 +223,11 @@ impl Discovery {
         self.advanced = instant;
         self.sentinels.prune(instant);
         self.elect(instant);
+        self.follow_early(now);
         self.confirm(now);
+        self.fleet.advance(self.known_unswitched(instant), instant);
         self.update_gate(instant);
+        self.update_room();
         self.update_doubt(instant);
         self.update_replicas(instant);
         self.update_journal(now);
@@ -215,11 +248,14 @@ impl Discovery {
             .assess_replicas(self.advanced)
             .filter(|(_, r)| r.readable);
         Topology {
-            master: self
-                .generation
-                .as_ref()
-                .map(|generation| generation.master.clone()),
+            master: self.generation.as_ref().map(|generation| Master {
+                subscribers_due: self.fleet.subscribers_due(),
+                ..generation.master.clone()
+            }),
             gate: self.gate,
+            forewarned: self.sentinels.forewarns(self.advanced),
+            awaits_subscribers: self.fleet.awaits_subscribers(),
+            room: self.room.get(),
             guard: self.guard_policy.guard(&self.settings).map(|guard| Guard {
                 replicas: guard.replicas,
                 strict: self.settings.durability == Durability::Replicated,
@@ -227,6 +263,12 @@ impl Discovery {
             replicas: readable.map(|(address, _)| address.clone()).collect(),
             hold_timeout: self.hold_timeout(),
         }
+    }
+
+    /// Where this proxy should show itself to the others, and how.
+    pub fn presence(&self) -> Option<Presence> {
+        let master = &self.generation.as_ref()?.master;
+        Some(self.fleet.presence(master.address.clone(), self.gate))
     }
 
     /// Whether connections to this sentinel are still wanted.
@@ -259,7 +301,9 @@ impl Discovery {
         address: &Address,
         asked: Instant,
         result: Result<NodeReport, Problem>,
+        now: Instant,
     ) {
+        let in_use = self.master_address() == Some(address);
         let Some(node) = self.nodes.get_mut(address) else {
             return;
         };
@@ -271,6 +315,9 @@ impl Discovery {
             self.redis_failures.count(problem.cause);
         }
         if let Ok(probe) = &result {
+            if let Some(census) = probe.census.filter(|_| in_use) {
+                self.fleet.handle_census(census, self.gate, now);
+            }
             let generations = self.journal.former_masters().chain(&mut self.generation);
             for generation in generations.filter(|generation| generation.master.address == *address)
             {
@@ -300,8 +347,13 @@ impl Discovery {
             .generation
             .as_ref()
             .map(|generation| &generation.master.address);
-        self.promotion_sent |= channel == Channel::PromotionSent && Some(&event.master) == in_use;
-        let followed = channel == Channel::SwitchMaster && event.subject.as_ref() == in_use;
+        self.promotion_sent |= channel == Channel::PromotionSent
+            && (Some(&event.master) == in_use || self.early.is_some());
+        let announces = matches!(channel, Channel::SwitchMaster | Channel::PromotedReplica);
+        if announces && event.subject.as_ref() != in_use {
+            view.note_announcement(now);
+        }
+        let followed = announces && event.subject.as_ref() == in_use;
         let twin = !self
             .sentinels
             .members()
@@ -311,9 +363,37 @@ impl Discovery {
         }
     }
 
+    fn master_address(&self) -> Option<&Address> {
+        Some(&self.generation.as_ref()?.master.address)
+    }
+
+    fn master_node(&self) -> Option<&Node> {
+        self.nodes.get(self.master_address()?)
+    }
+
+    fn hurry_master(&mut self, now: Instant) {
+        let master = self.generation.as_ref().map(|it| &it.master.address);
+        if let Some(node) = master.and_then(|address| self.nodes.get_mut(address)) {
+            node.cadence.hurry(now);
+        }
+    }
+
     fn stalled_since(&self, now: Instant) -> Option<Instant> {
-        let master = &self.generation.as_ref()?.master;
-        self.nodes.get(&master.address)?.silent_since(STALL, now)
+        self.master_node()?.silent_since(STALL, now)
+    }
+
+    fn update_room(&mut self) {
+        let Some((probe, asked)) = self.master_node().and_then(|node| node.answer.as_ref()) else {
+            return;
+        };
+        let sharers = room::Sharers {
+            sentinels: self.sentinels.count(|_| true),
+            replicas: self.replicas.len(),
+            workers: self.workers * self.fleet.proxies(),
+        };
+        let (connections, asked) = (probe.connections, *asked);
+        self.room
+            .update(connections, asked, self.suspected, sharers);
     }
 
     /// The report with the longest down-after, since sentinels may be configured differently.

@@ -4,29 +4,27 @@
 
 use std::future;
 use std::sync::Arc;
-use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use tokio::sync::{Notify, mpsc, watch};
 
-use crate::topology::{Pause, Signal, Topology};
+use crate::topology::{Leases, Signal, Topology};
 
 /// A worker's end.
 #[derive(Clone, Debug)]
 pub struct Feed {
     shared: Arc<Shared>,
-    /// Carries the start of the latest lease.
-    changes: watch::Receiver<Option<Instant>>,
-    pauses: mpsc::UnboundedSender<Pause>,
+    changes: watch::Receiver<Leases>,
+    reports: mpsc::UnboundedSender<Signal>,
 }
 
 /// Discovery's end.
 #[derive(Debug)]
 pub struct Publisher {
     shared: Arc<Shared>,
-    changes: watch::Sender<Option<Instant>>,
-    /// Bounded in effect: each worker sends one for each generation.
-    pauses: mpsc::UnboundedReceiver<Pause>,
+    changes: watch::Sender<Leases>,
+    /// Bounded in effect: each worker sends one for each hold, and two for each generation.
+    reports: mpsc::UnboundedReceiver<Signal>,
 }
 
 #[derive(Debug)]
@@ -43,17 +41,17 @@ impl Feed {
             suspect: Notify::new(),
             lease_wanted: Notify::new(),
         });
-        let (notify, changes) = watch::channel(None);
-        let (pauses, received) = mpsc::unbounded_channel();
+        let (notify, changes) = watch::channel(Leases::default());
+        let (reports, received) = mpsc::unbounded_channel();
         let publisher = Publisher {
             shared: Arc::clone(&shared),
             changes: notify,
-            pauses: received,
+            reports: received,
         };
         let feed = Self {
             shared,
             changes,
-            pauses,
+            reports,
         };
         (publisher, feed)
     }
@@ -77,8 +75,8 @@ impl Feed {
         }
     }
 
-    /// When the latest lease began. A topology that is read afterwards covers it.
-    pub fn lease(&self) -> Option<Instant> {
+    /// A topology that is read afterwards covers them.
+    pub fn leases(&self) -> Leases {
         *self.changes.borrow()
     }
 
@@ -94,8 +92,8 @@ impl Feed {
         match signal {
             Signal::Suspect => self.shared.suspect.notify_one(),
             Signal::LeaseWanted => self.shared.lease_wanted.notify_one(),
-            // Once discovery is gone nobody wants the account.
-            Signal::Resumed(pause) => drop(self.pauses.send(pause)),
+            // Once discovery is gone nobody wants the report.
+            report => drop(self.reports.send(report)),
         }
     }
 }
@@ -109,15 +107,14 @@ impl Publisher {
         }
     }
 
-    /// Tells the workers that no promotion had been announced by this time.
-    pub fn renew_lease(&self, time: Instant) {
-        self.changes.send_replace(Some(time));
+    pub fn renew(&self, leases: Leases) {
+        self.changes.send_replace(leases);
     }
 
     /// The next signal from any worker. Cancel-safe.
     pub async fn signal(&mut self) -> Signal {
         tokio::select! {
-            Some(pause) = self.pauses.recv() => Signal::Resumed(pause),
+            Some(report) = self.reports.recv() => report,
             () = self.shared.suspect.notified() => Signal::Suspect,
             () = self.shared.lease_wanted.notified() => Signal::LeaseWanted,
         }

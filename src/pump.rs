@@ -286,6 +286,10 @@ impl<T: Transport> Pump<T> {
             let output = self.relay.link_output(key);
             if !output.is_empty() || connection.is_blocked() {
                 let (written, outcome) = connection.write(output);
+                if self.relay.link_has_owner(key) {
+                    // The thread may have stood still, and no pop may seem to have left earlier.
+                    self.relay.set_now(io.now());
+                }
                 self.relay.handle_link_wrote(key, written);
                 if outcome.is_err() {
                     // The server may have said why before it closed.

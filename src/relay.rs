@@ -20,6 +20,7 @@ mod flow {
     mod link;
     mod reply;
     mod request;
+    mod switch;
     mod teardown;
 }
 mod handshake;
@@ -148,6 +149,7 @@ impl Relay {
             shared,
         };
         relay.follow_guard();
+        relay.pool.set_room(relay.topology().room, &mut relay.cx);
         relay
     }
 
@@ -166,6 +168,7 @@ impl Relay {
     pub fn alarm(&self) -> Instant {
         let others = [
             self.cx.schedule.waiters().alarm(),
+            self.cx.schedule.chores().due(),
             self.upstream.outage().redial_at(),
         ];
         others
@@ -365,7 +368,9 @@ impl Relay {
     /// The next link to connect. Report the outcome to [`Relay::handle_dialled`].
     #[inline]
     pub(crate) fn poll_dial(&mut self) -> Option<(LinkKey, Address)> {
-        self.pool.poll_dial(&mut self.cx)
+        let dial = self.pool.poll_dial(&mut self.cx);
+        self.run_teardown();
+        dial
     }
 
     /// Returns whether the connection is still wanted.
@@ -405,7 +410,7 @@ impl Relay {
         match link.is_closed() {
             true => LinkOrder::Close,
             false => LinkOrder::Serve {
-                read: !link.is_paused(),
+                read: link.is_heeded(),
                 shut: link.is_half_closed() && link.log().unwritten() == 0,
             },
         }
@@ -423,15 +428,22 @@ impl Relay {
     }
 
     #[inline]
+    pub(crate) fn link_has_owner(&self, key: LinkKey) -> bool {
+        self.pool[key].owner().is_some()
+    }
+
+    #[inline]
     pub(crate) fn handle_link_wrote(&mut self, key: LinkKey, length: usize) {
         let link = &mut self.pool[key];
         link.handle_written(length, &mut self.cx);
-        if let Some(owner) = link
-            .owner()
-            .filter(|_| length > 0)
-            .map(|owner| &self.clients[owner])
-            && ((owner.stall() == Stall::Reply && !owner.is_head_taken()) || link.is_tunnel())
-        {
+        let Some(owner) = link.owner().filter(|_| length > 0) else {
+            return;
+        };
+        let owner = &self.clients[owner];
+        if owner.blocking().is_some() {
+            link.mark_used(self.cx.now);
+        }
+        if (owner.stall() == Stall::Reply && !owner.is_head_taken()) || link.is_tunnel() {
             self.cx.schedule.wake(owner.key());
         }
     }
@@ -444,7 +456,13 @@ impl Relay {
 
     /// The link's socket failed, or the server closed it.
     pub(crate) fn handle_link_error(&mut self, key: LinkKey) {
-        self.pool.close(key, Loss::Broken, &mut self.cx);
+        let left_behind = self.pool[key].phase().is_left_behind();
+        let loss = if left_behind {
+            Loss::Switched
+        } else {
+            Loss::Broken
+        };
+        self.pool.close(key, loss, &mut self.cx);
         self.settle();
     }
 

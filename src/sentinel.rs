@@ -7,6 +7,7 @@ mod driver;
 mod failure;
 mod peer_connection;
 mod poll;
+mod presence;
 mod probe;
 pub mod query;
 mod subscription;

@@ -9,12 +9,14 @@ mod profile;
 mod subscriptions;
 pub mod tracking;
 mod transaction;
+mod watch;
 
 pub use apply::Effect;
 pub use profile::{Change, Login, Profile};
 use subscriptions::Subscriptions;
 use tracking::Tracking;
 pub use transaction::{Needs, Transaction};
+pub use watch::{Progress, Watched};
 
 use crate::command::{Channels, Class, Command, Traits};
 use crate::resp::request::Request;
@@ -32,7 +34,7 @@ pub struct Session {
     caching: Option<Vec<u8>>,
     monitor: bool,
     transaction: Option<Box<Transaction>>,
-    watch: Watch,
+    watched: Option<Box<Watched>>,
     replies: Replies,
     /// The client has an identity on the server, or state that a module may keep there.
     pinned: bool,
@@ -42,9 +44,8 @@ pub struct Session {
     fragile: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
-    #[default]
     None,
     Active,
     /// The link that watched is gone, so the next EXEC must fail.
@@ -70,7 +71,7 @@ impl Session {
         caching: None,
         monitor: false,
         transaction: None,
-        watch: Watch::None,
+        watched: None,
         replies: Replies::On,
         pinned: false,
         waits: false,
@@ -85,14 +86,17 @@ impl Session {
 
     /// Whether the session is as [`Session::EMPTY`].
     pub fn is_blank(&self) -> bool {
-        let flags = self.watch != Watch::None || self.replies != Replies::On || self.is_caching();
+        let flags = self.watched.is_some() || self.replies != Replies::On || self.is_caching();
         !(self.needs_link() || self.has_library() || flags)
     }
 
     /// Whether the client's requests must run on a link of its own.
     #[inline]
     pub fn needs_link(&self) -> bool {
-        self.transaction.is_some() || self.watch == Watch::Active || self.waits || self.is_present()
+        self.transaction.is_some()
+            || self.watch() == Watch::Active
+            || self.waits
+            || self.is_present()
     }
 
     /// Whether the client must be connected to the master even while it sends nothing.
@@ -164,7 +168,25 @@ impl Session {
 
     #[inline]
     pub fn watch(&self) -> Watch {
-        self.watch
+        match &self.watched {
+            None => Watch::None,
+            Some(watched) if watched.is_lost() => Watch::Lost,
+            Some(_) => Watch::Active,
+        }
+    }
+
+    #[inline]
+    pub fn watched(&self) -> Option<&Watched> {
+        self.watched.as_deref()
+    }
+
+    pub fn watched_mut(&mut self) -> Option<&mut Watched> {
+        self.watched.as_deref_mut()
+    }
+
+    /// Whether its WATCH is to be restored on its next link.
+    pub fn carries_watch(&self) -> bool {
+        self.watched().is_some_and(Watched::is_carried)
     }
 
     #[inline]
@@ -183,6 +205,7 @@ impl Session {
         texts
             + self.subscriptions.footprint()
             + self.tracking().map_or(0, Tracking::footprint)
+            + self.watched().map_or(0, Watched::footprint)
             + self.queued().len()
     }
 
@@ -221,14 +244,14 @@ impl Session {
     }
 
     pub fn end_transaction(&mut self) -> Option<Box<Transaction>> {
-        (self.watch, self.caching) = (Watch::None, None);
+        (self.watched, self.caching) = (None, None);
         self.transaction.take()
     }
 
     /// The client's link is gone, and with it what only that link knew.
     pub fn lose_link(&mut self) {
-        if self.watch == Watch::Active {
-            self.watch = Watch::Lost;
+        if let Some(watched) = &mut self.watched {
+            watched.lose_link();
         }
         if let Some(transaction) = &mut self.transaction {
             transaction.lose_link();

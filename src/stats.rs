@@ -70,6 +70,8 @@ pub enum CloseReason {
     ReplayRefused,
     /// The client had state that cannot be carried to another link.
     StateLost,
+    /// A subscriber that reached a new master after publishers had been let go.
+    MissedMessages,
     /// Several links in a row broke on its request.
     BreaksLinks,
     ClientLimit,

@@ -12,10 +12,10 @@ pub const PROMOTION_DELAY: Duration = Duration::from_millis(100);
 /// replica, so its reply is withheld.
 pub const LATE: Duration = Duration::from_millis(50);
 
-/// For how long after discovery found no failover under way a write may be acknowledged.
+/// For how long after discovery found no failover under way a request may be answered.
 pub const LEASE: Duration = Duration::from_millis(50);
 
-/// When a worker that writes asks for the next lease, so that steady writes never wait for one.
+/// When a busy worker asks for the next lease, so that steady requests never wait for one.
 pub const RENEW_LEASE_AFTER: Duration = Duration::from_millis(25);
 
 /// How often a sentinel is polled whose events do not arrive.
@@ -41,11 +41,18 @@ pub const GUARD_OVERDUE: Duration = Duration::from_millis(250);
 /// How often a busy relay checks the deadlines of its links and withheld replies.
 pub const SWEEP: Duration = Duration::from_millis(100);
 
-/// PUBLISH waits this long after a switch, for subscribers on other proxies to follow it.
-pub const RESUBSCRIBE: Duration = Duration::from_millis(100);
-
 /// No step of a switch waits longer for the slowest client.
 pub const STRAGGLERS: Duration = Duration::from_secs(1);
+
+/// After a switch, PUBLISH waits at most this long for the other proxies to show up on the new
+/// master. Where they cannot be counted, it waits this long.
+pub const PROXIES_ARRIVE: Duration = Duration::from_secs(1);
+
+/// After a switch, PUBLISH waits at most this long for proxies that are moving their subscribers.
+pub const SUBSCRIBERS_ARRIVE: Duration = Duration::from_secs(5);
+
+/// How long a node that every other replicates from is used without Sentinel's announcement.
+pub const UNANNOUNCED: Duration = Duration::from_secs(3);
 
 const _: () = {
     // An acknowledged write has at least half of the promotion delay to replicate.
@@ -60,5 +67,5 @@ const _: () = {
     // Writes are held before the WAIT fails, and Redis's answer comes before the proxy gives up.
     assert!(GUARD_OVERDUE.as_millis() + SWEEP.as_millis() < GUARD_WAIT.as_millis());
     assert!(GUARD_WAIT.as_millis() + SWEEP.as_millis() < GUARD_DEADLINE.as_millis());
-    assert!(RESUBSCRIBE.as_millis() < STRAGGLERS.as_millis());
+    assert!(PROXIES_ARRIVE.as_millis() < SUBSCRIBERS_ARRIVE.as_millis());
 };

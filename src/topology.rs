@@ -16,6 +16,12 @@ pub struct Topology {
     /// The last node that Sentinel elected and that confirmed the role.
     pub master: Option<Master>,
     pub gate: Gate,
+    /// A sentinel has set out to fail over, so a WATCH that began now would have to be carried over.
+    pub forewarned: bool,
+    /// Subscribers, on this proxy or another, may still be on their way to the master.
+    pub awaits_subscribers: bool,
+    /// Absent while the master does not say how many connections it has and takes.
+    pub room: Option<Room>,
     pub guard: Option<Guard>,
     /// Replicas of `master` that are healthy and within the lag limit, in a stable order.
     pub replicas: Vec<Address>,
@@ -33,6 +39,28 @@ pub struct Master {
     /// Offsets prove that this node has every write that the master of the generation before had
     /// answered by this time.
     pub survived_until: Option<Instant>,
+    /// Every proxy holds its publishers until this time, if a subscriber needs that long to get here.
+    pub subscribers_due: Option<Instant>,
+}
+
+/// How many more links one worker may open than it had when the master was `asked`. Zero or less
+/// says that the master is full, but for what its sentinels and replicas need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    pub asked: Instant,
+    pub private_links: i64,
+    /// The links that many clients need may take a few more.
+    pub links: i64,
+}
+
+/// The latest times by which discovery had heard all that had arrived, and found nothing against
+/// answering clients from the master in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Leases {
+    /// No proxy had moved to another master.
+    pub reads: Option<Instant>,
+    /// No replica had been told to take over.
+    pub writes: Option<Instant>,
 }
 
 /// Which requests may be sent to the master.
@@ -63,8 +91,12 @@ pub struct Guard {
 pub enum Signal {
     /// A link broke, or the node refused as a master would not. Ask the sentinels and the node now.
     Suspect,
-    /// Writes are under way. Hear all that has arrived, and renew the lease if no promotion is among it.
+    /// Requests are under way. Hear all that has arrived, and renew the leases as soon as that allows.
     LeaseWanted,
+    /// The worker has no write in flight, in the hold that began at this time.
+    Drained(Instant),
+    /// The worker's subscribers are all on the master of this generation.
+    Resubscribed(u64),
     /// Every worker sends this once for each new generation that it sees, when writes flow again.
     Resumed(Pause),
 }
@@ -94,6 +126,48 @@ pub struct Cost {
     pub expired: u64,
     /// Dropped unsent because their client had gone.
     pub abandoned: u64,
+    /// WATCHes that could not be carried over, so that their EXEC answers null.
+    pub watches_lost: u64,
+}
+
+impl Topology {
+    /// A master that takes every request.
+    pub fn serving(address: Address, generation: u64, hold_timeout: Duration) -> Self {
+        Self {
+            master: Some(Master {
+                address,
+                generation,
+                fingerprint: generation,
+                survived_until: None,
+                subscribers_due: None,
+            }),
+            gate: Gate::Open,
+            forewarned: false,
+            awaits_subscribers: false,
+            room: None,
+            guard: None,
+            replicas: Vec::new(),
+            hold_timeout,
+        }
+    }
+}
+
+impl Leases {
+    pub fn at(time: Instant) -> Self {
+        Self {
+            reads: Some(time),
+            writes: Some(time),
+        }
+    }
+}
+
+impl Gate {
+    pub fn held_since(self) -> Option<Instant> {
+        match self {
+            Self::Open => None,
+            Self::ReadsOnly { since } | Self::Shut { since } => Some(since),
+        }
+    }
 }
 
 /// A hash on which every build on every platform agrees: the first eight bytes of the SHA-1.
@@ -111,6 +185,7 @@ impl AddAssign for Cost {
         self.in_doubt += other.in_doubt;
         self.expired += other.expired;
         self.abandoned += other.abandoned;
+        self.watches_lost += other.watches_lost;
     }
 }
 
@@ -120,7 +195,11 @@ impl fmt::Display for Cost {
             f,
             "{} held, {} resent, {} in doubt, {} expired, {} abandoned",
             self.held, self.resent, self.in_doubt, self.expired, self.abandoned
-        )
+        )?;
+        match self.watches_lost {
+            0 => Ok(()),
+            count => write!(f, ", {count} WATCH lost"),
+        }
     }
 }
 

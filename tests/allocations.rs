@@ -20,7 +20,7 @@ use masterline::resp::request::Request;
 use masterline::resp::write::request;
 use masterline::stats::CloseReason;
 use masterline::timing::SWEEP;
-use masterline::topology::{Gate, Guard, Master, Signal, Topology};
+use masterline::topology::{Guard, Leases, Signal, Topology};
 
 const CLIENTS: usize = 10;
 const ROOM: usize = 1 << 20;
@@ -64,19 +64,8 @@ struct Rig {
 impl Rig {
     fn new(guard: Option<Guard>) -> Self {
         let topology = Topology {
-            master: Some(Master {
-                address: Address {
-                    host: "node".into(),
-                    port: 1,
-                },
-                generation: 1,
-                fingerprint: 1,
-                survived_until: None,
-            }),
-            gate: Gate::Open,
             guard,
-            replicas: Vec::new(),
-            hold_timeout: Duration::from_secs(10),
+            ..Topology::serving("node:1".parse().unwrap(), 1, Duration::from_secs(10))
         };
         let mut world = World {
             now: Instant::now(),
@@ -127,7 +116,9 @@ impl Rig {
                 (self.pump).handle_dialled(&mut self.world, link, Some(Wire::new(true)));
             }
             if std::mem::take(&mut self.world.lease_wanted) {
-                self.pump.relay_mut().handle_lease(self.world.now);
+                self.pump
+                    .relay_mut()
+                    .handle_leases(Leases::at(self.world.now));
             }
         }
         for client in &self.clients {

@@ -15,13 +15,12 @@ mod worker;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use masterline::address::Address;
 use masterline::descriptors::{Descriptors, Purpose};
 use masterline::policy::Policy;
 use masterline::pump::Arrival;
 use masterline::relay::{Relay, Shared};
 use masterline::resp::request::Request;
-use masterline::topology::{Gate, Guard, Master, Topology};
+use masterline::topology::{Gate, Guard, Leases, Topology};
 
 use self::wire::{Bell, End, Peer, Shape, discard};
 use self::worker::{News, Order, Worker};
@@ -94,7 +93,7 @@ impl Rig {
             (b'e', Some(client), _) => client.peer.shut(),
             (b'f', Some(remote), _) | (b'x', _, Some(remote)) => remote.peer.close(who & 16 != 0),
             (b'o', _, _) => self.obliging = who % 2 == 1,
-            (b'v', _, _) => self.worker.tell(News::Feed(Some(self.now))),
+            (b'v', _, _) => self.worker.tell(News::Feed(Leases::at(self.now))),
             (b'd', _, _) => self.worker.tell(News::Drain),
             (b't', _, _) => self.now += Duration::from_millis(u64::from(who).pow(2)),
             (b's', _, _) => {
@@ -108,7 +107,7 @@ impl Rig {
                 let generation = self.topology.master.as_ref().map_or(0, |it| it.generation);
                 let gate = gates[usize::from(who >> 1 & 3)];
                 self.topology = topology(generation + u64::from(who & 1), gate, who & 8 != 0);
-                self.worker.tell(News::Feed(None));
+                self.worker.tell(News::Feed(Leases::default()));
             }
             _ => {}
         }
@@ -180,24 +179,13 @@ fn pick(remotes: &mut [Remote], who: u8) -> Option<&mut Remote> {
 }
 
 fn topology(generation: u64, gate: Gate, guarded: bool) -> Arc<Topology> {
-    let address = Address {
-        host: "node".into(),
-        port: 1,
-    };
     Arc::new(Topology {
-        master: Some(Master {
-            address,
-            generation,
-            fingerprint: generation,
-            survived_until: None,
-        }),
         gate,
         guard: guarded.then_some(Guard {
             replicas: 1,
             strict: generation.is_multiple_of(2),
         }),
-        replicas: Vec::new(),
-        hold_timeout: Duration::from_secs(2),
+        ..Topology::serving("node:1".parse().unwrap(), generation, Duration::from_secs(2))
     })
 }
 

@@ -22,13 +22,14 @@ pub(super) const GROUPS: &[(Class, &str)] = &[
         xinfo xlen xpending xrange xrevrange
         vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vsim
         arcount arget argetrange argrep arinfo arlastitems arlen armget arnext arop arscan
-        ping echo time info role lastsave command pubsub memory latency slowlog commandlog
+        ping echo time lastsave command pubsub memory latency slowlog commandlog
         asking clusterscan
         acl|cat acl|dryrun acl|genpass acl|getuser acl|help acl|list acl|users acl|whoami
         client|getname client|help config|get config|help
         cluster|info cluster|keyslot cluster|nodes cluster|shards cluster|slots
         function|dump function|help function|list module|help module|list
         script|help script|show xgroup|help"),
+    (Role, "info role"),
     // Many clients send this in every handshake, and open-source servers reject it.
     (Read, "client|maint_notifications"),
     (Write, "set setex psetex setnx mset msetex msetnx append setrange setbit bitfield bitop

@@ -120,6 +120,9 @@ impl Discovery {
     /// What is wrong with the elected node.
     fn node_trouble(&self, now: Instant) -> Option<(Cause, String)> {
         let elected = self.election.elected()?;
+        if self.early.as_ref().is_some_and(|early| early.stands()) {
+            return None;
+        }
         let node = self.nodes.get(&elected.claim.address)?;
         let probe = node.probe_since(elected.since);
         let lacks = probe.and_then(|probe| probe.lacks.as_ref());
@@ -142,6 +145,7 @@ impl Discovery {
                 None => "the sentinels have not answered yet".to_owned(),
             },
             Some(HoldReason::Failover) => "a failover is under way".to_owned(),
+            Some(HoldReason::Switchover) => "a switchover is about to begin".to_owned(),
             Some(HoldReason::Restarted) => {
                 "the master has restarted, and the sentinels may replace it".to_owned()
             }

@@ -28,10 +28,15 @@ pub(super) enum HoldReason {
     /// The master has restarted, and the sentinels may be about to replace it.
     Restarted,
     Failover,
+    /// `masterline switchover` has asked for it.
+    Switchover,
 }
 
 impl Discovery {
     pub(super) fn update_gate(&mut self, now: Instant) {
+        if self.sentinels.shows_failover() {
+            self.failover_seen = now;
+        }
         let (hold_reason, reads) = self.find_hold_reason(now);
         let since = self.held_since().unwrap_or(now);
         self.hold_reason = hold_reason;
@@ -43,23 +48,14 @@ impl Discovery {
         };
     }
 
-    /// A worker has asked for a lease, and no leader is known to have sent a promotion.
-    pub fn may_grant_lease(&self) -> bool {
-        self.lease_wanted && !self.promotion_sent
-    }
-
-    /// Returns whether to renew the lease. Call it only once every input so far has been handled.
-    pub fn grant_lease(&mut self) -> bool {
-        let renews = self.may_grant_lease();
-        self.lease_wanted &= !renews;
-        renews
-    }
-
     pub(super) fn held_since(&self) -> Option<Instant> {
-        match self.gate {
-            Gate::Open => None,
-            Gate::ReadsOnly { since } | Gate::Shut { since } => Some(since),
-        }
+        self.gate.held_since()
+    }
+
+    /// Sentinel has elected another node than the one in use.
+    pub(super) fn is_superseded(&self) -> bool {
+        let elected = self.election.elected().map(|it| &it.claim.address);
+        elected != self.master_address() && !self.early.as_ref().is_some_and(|it| it.stands())
     }
 
     /// A failover is showing and may still promote a replica at any moment.
@@ -69,29 +65,31 @@ impl Discovery {
 
     /// Returns why requests are held, and whether reads may go on.
     fn find_hold_reason(&self, now: Instant) -> (Option<HoldReason>, bool) {
-        let Some(elected) = self.election.elected() else {
+        if self.election.elected().is_none() {
             return (Some(HoldReason::NothingElected), false);
-        };
-        let Some(generation) = &self.generation else {
+        }
+        let Some(generation) = self.generation.as_ref().filter(|_| !self.is_superseded()) else {
             return (Some(HoldReason::Unconfirmed), false);
         };
-        let node = self.nodes.get(&generation.master.address);
+        let node = self.master_node();
         let probe = node.and_then(|node| node.probe());
         let fit = probe.is_some_and(|probe| probe.may_be_master());
         let restarted = probe.is_some_and(|probe| probe.is_other_than(generation.run_id.as_ref()));
         let answers = node.is_some_and(|node| node.silent_since(READS_STAY_WITHIN, now).is_none());
         let serves = fit && !restarted && answers;
-        if elected.claim.address != generation.master.address {
-            let reads = serves && now - elected.since < READS_STAY_WITHIN;
-            return (Some(HoldReason::Unconfirmed), reads);
-        }
         let showing = self.sentinels.shows_failover();
-        let hold_reason = if self.has_live_attempt(now) || (showing && !answers) {
+        // A leader that gives up after its promotion may leave the master demoted.
+        let unchecked = self.promotion_sent
+            && !showing
+            && node.is_none_or(|node| node.probe_since(self.failover_seen).is_none());
+        let hold_reason = if self.has_live_attempt(now) || (showing && !answers) || unchecked {
             Some(HoldReason::Failover)
         } else if !fit {
             Some(HoldReason::Unfit)
+        } else if restarted {
+            Some(HoldReason::Restarted)
         } else {
-            restarted.then_some(HoldReason::Restarted)
+            self.fleet.is_holding().then_some(HoldReason::Switchover)
         };
         (hold_reason, serves)
     }

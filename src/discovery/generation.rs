@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::history::OffsetHistory;
 use super::input::{MasterClaim, NodeReport, Role};
+use super::room::RoomGauge;
 use super::{Action, Discovery, Now};
 use crate::topology::{Gate, Master, fingerprint};
 
@@ -47,7 +48,10 @@ impl Discovery {
         let Some(probe) = node.and_then(|node| node.probe_since(elected.since)) else {
             return;
         };
-        if !probe.may_be_master() {
+        // The leader may yet announce the node that is in use.
+        let awaited = (self.early.as_ref())
+            .is_some_and(|early| early.stands() || self.has_live_attempt(now.instant));
+        if !probe.may_be_master() || awaited {
             return;
         }
         let contested =
@@ -65,6 +69,20 @@ impl Discovery {
                 return;
             }
         }
+        let (claim, since, probe) = (elected.claim.clone(), elected.since, probe.clone());
+        self.early = None;
+        self.begin_generation(claim, since, &probe, now);
+    }
+
+    /// `probe` was asked for at `chosen` or later.
+    pub(super) fn begin_generation(
+        &mut self,
+        claim: MasterClaim,
+        chosen: Instant,
+        probe: &NodeReport,
+        now: Now,
+    ) {
+        let MasterClaim { epoch, address } = claim;
         let former = self.generation.take();
         let mut generation = Generation {
             master: Master {
@@ -78,26 +96,29 @@ impl Discovery {
                 },
                 survived_until: (former.as_ref().zip(probe.lineage.as_ref()))
                     .and_then(|(former, successor)| former.history.survived_until(successor)),
+                subscribers_due: None,
             },
-            epoch: *epoch,
+            epoch,
             run_id: probe.run_id.clone(),
             since: now.unix,
             history: OffsetHistory::default(),
         };
-        generation.sample(probe, elected.since);
+        generation.sample(probe, chosen);
         match former {
             Some(former) => {
-                if former.master.address != *address {
+                if former.master.address != address {
                     self.guard_policy.promote();
                 }
                 self.journal
-                    .hand_over(former, &generation, elected.since, probe, now.instant);
+                    .hand_over(former, &generation, chosen, probe, now.instant);
             }
             None => {
                 let text = format!("serving master {address} at epoch {epoch}");
                 self.actions.push_back(Action::Inform(text));
             }
         }
+        self.fleet.begin(generation.master.generation, now.instant);
+        self.room = RoomGauge::default();
         self.generation = Some(generation);
         // If requests must still be held, `update_gate` begins a new hold for this master.
         self.gate = Gate::Open;

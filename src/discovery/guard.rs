@@ -40,6 +40,9 @@ impl Discovery {
                 || self.sentinels.is_voting(&elected.claim));
         self.guard_policy.doubt = if self.sentinels.is_mostly_silent(now) {
             Some(GuardReason::SentinelsSilent)
+        } else if self.early.is_some() && !showing {
+            // The sentinels still speak of the former master.
+            None
         } else if self.sentinels.suspects(&elected.claim, now) {
             Some(GuardReason::MasterSuspected)
         } else {

@@ -51,6 +51,14 @@ impl OffsetHistory {
         self.lineage.as_ref().is_some_and(|own| own.id == node.id)
     }
 
+    /// Whether `successor` was promoted from a replica of this master.
+    pub fn is_parent_of(&self, successor: &ReplicationInfo) -> bool {
+        let parent = successor.parent.as_ref().map(|(id, _)| id);
+        self.lineage
+            .as_ref()
+            .is_some_and(|own| Some(&own.id) == parent)
+    }
+
     /// The latest time by which everything that this master had answered is on `successor`.
     pub fn survived_until(&self, successor: &ReplicationInfo) -> Option<Instant> {
         let shared = self.shared_with(successor)?;

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::address::Address;
 use crate::config::{Durability, Route};
+use crate::fleet::Notice;
 use crate::topology::Signal;
 
 #[derive(Clone, Debug)]
@@ -30,7 +31,33 @@ pub enum Input {
         channel: super::Channel,
         payload: String,
     },
+    /// From the subscription that [`Discovery::presence`](super::Discovery::presence) asked for.
+    Fleet {
+        generation: u64,
+        news: FleetNews,
+    },
     Signal(Signal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FleetNews {
+    Joined,
+    Left,
+    Notice(Notice),
+}
+
+/// How many listen on the master's channels for proxies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Census {
+    pub proxies: u32,
+    pub moving: u32,
+}
+
+/// A node's connections, its replicas included, and its `maxclients`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connections {
+    pub open: u32,
+    pub limit: u32,
 }
 
 /// The part of a route's settings that discovery follows.
@@ -78,6 +105,9 @@ pub enum FailoverState {
     Candidate,
     /// The sentinel is the leader, and has not seen the promotion yet.
     Leading,
+    /// The leader has sent REPLICAOF NO ONE, and with it the last kill of that node's clients. A
+    /// coordinated failover kills them later, and stays `Leading`.
+    Promoting,
     /// The leader names the new master, while its flags and roster still describe the old one.
     Promoted,
 }
@@ -118,19 +148,24 @@ pub enum MasterLink {
 }
 
 /// A node's account of itself. What an ACL hides is absent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct NodeReport {
     pub role: Role,
     pub run_id: Option<String>,
     pub lineage: Option<ReplicationInfo>,
     /// Replicas that acknowledge this node's stream.
     pub acknowledging: u32,
+    /// The node that a replica is connected to, as it was told to spell it.
+    pub upstream: Option<Address>,
+    pub connections: Option<Connections>,
+    /// Present when it was asked for.
+    pub census: Option<Census>,
     pub empty: bool,
     /// Why a part is missing.
     pub lacks: Option<Problem>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     Master,
     Replica {
@@ -141,6 +176,7 @@ pub enum Role {
     /// A master that is reading its data from disk.
     Loading,
     /// The node is alive, and hides its role from this proxy. Links confirm the role themselves.
+    #[default]
     Undisclosed,
 }
 

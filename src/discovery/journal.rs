@@ -6,6 +6,7 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
+use super::election::Elected;
 use super::gate::HoldReason;
 use super::generation::Generation;
 use super::input::{NodeReport, ReplicationInfo};
@@ -87,7 +88,7 @@ impl Discovery {
         let condition = RouteCondition {
             held: self.held_since(),
             stalled,
-            attempt: self.has_live_attempt(now.instant),
+            attempt: self.has_live_attempt(now.instant) || self.fleet.is_holding(),
             moving: self.hold_reason == Some(HoldReason::Unconfirmed),
             master_failed: (leaders().filter_map(SentinelView::current))
                 .any(|report| report.objectively_down),
@@ -96,7 +97,10 @@ impl Discovery {
                 || self.hold_reason == Some(HoldReason::Unfit),
         };
         let ended = self.journal.observe(&condition, generation, now);
-        let handovers = std::iter::from_fn(|| self.journal.poll_handover(self.workers, now));
+        let announced = !self.early.as_ref().is_some_and(|early| early.stands());
+        self.journal.note_epoch(generation, self.election.elected());
+        let handovers = std::iter::from_fn(|| self.journal.poll_handover(self.workers, now))
+            .take(if announced { usize::MAX } else { 0 });
         let incidents = ended.into_iter().chain(handovers);
         (self.actions).extend(incidents.map(|incident| Action::Record(Box::new(incident))));
     }
@@ -178,6 +182,15 @@ impl Journal {
             swapped: now,
             pauses: Vec::new(),
         });
+    }
+
+    /// A master that was followed early gets its epoch later.
+    fn note_epoch(&mut self, master: &Generation, elected: Option<&Elected>) {
+        if let Some(handover) = self.handovers.last_mut()
+            && let Some(elected) = elected.filter(|it| it.claim.address == master.master.address)
+        {
+            handover.epoch = elected.claim.epoch;
+        }
     }
 
     pub fn handle_pause(&mut self, pause: Pause) {

@@ -20,7 +20,10 @@ impl Discovery {
         let Some(elected) = self.election.elected() else {
             return;
         };
-        let master = &elected.claim.address;
+        let master = match (&self.early, &self.generation) {
+            (Some(_), Some(generation)) => &generation.master.address,
+            _ => &elected.claim.address,
+        };
         let acknowledging =
             (self.nodes.get(master).and_then(Node::probe)).map_or(0, |probe| probe.acknowledging);
         let rosters = || {
@@ -43,8 +46,12 @@ impl Discovery {
         let longest = rosters().map(|r| &r.replicas).max_by_key(|list| list.len());
         if let Some(listed) = longest.filter(|listed| !listed.is_empty() || acknowledging == 0) {
             self.replicas.clone_from(listed);
-            self.replicas.sort_by(|a, b| a.address.cmp(&b.address));
         }
+        // Until the announcement, the sentinels list the two nodes in each other's place.
+        for replica in self.replicas.iter_mut().filter(|it| it.address == *master) {
+            replica.address.clone_from(&elected.claim.address);
+        }
+        self.replicas.sort_by(|a, b| a.address.cmp(&b.address));
         self.replicas.retain(|replica| replica.address != *master);
     }
 

@@ -8,7 +8,7 @@ use super::input::{Cause, Problem, SubscriptionState};
 use super::node::Node;
 use super::{Action, Discovery};
 use crate::address::Address;
-use crate::timing::POLL_CLOSELY;
+use crate::timing::{POLL_CLOSELY, STRAGGLERS};
 
 /// The usual time between polls: short enough that a sentinel's silence arms the guard in time.
 const POLL: Duration = Duration::from_millis(200);
@@ -17,6 +17,8 @@ const PROBE_MASTER: Duration = Duration::from_millis(500);
 const PROBE_CLOSELY: Duration = Duration::from_millis(25);
 /// Offset samples during a hold decide the fate of writes that are answered late.
 const SAMPLE: Duration = Duration::from_millis(5);
+/// The nodes of a switchover change places within a few milliseconds, and clients wait for that.
+const PROBE_EAGERLY: Duration = Duration::from_millis(1);
 /// A hold that lasts longer than this is watched at the pace of `POLL`.
 const URGENT_FOR: Duration = Duration::from_secs(5);
 /// Each try after a failed handshake or login costs the peer a new connection.
@@ -49,6 +51,10 @@ impl Discovery {
         let mut await_due =
             |due: Option<Instant>| deadline = deadline.min(due.unwrap_or(now + TICK));
 
+        let forewarnings = (self.sentinels.views.values()).filter_map(|it| it.forewarns_until(now));
+        (forewarnings.chain(self.fleet.due(now))).for_each(|due| await_due(Some(due)));
+        let counted = self.master_address().filter(|_| self.fleet.is_joined());
+        let counted = counted.cloned();
         let wanted = self.wanted_nodes(urgent, now);
         self.nodes.retain(|address, _| wanted.contains_key(address));
         for (address, interval) in wanted {
@@ -57,6 +63,7 @@ impl Discovery {
             let interval = slowed(interval, node.problem.as_ref().or(lacks));
             if node.start_probe(interval, now) {
                 self.actions.push_back(Action::Probe {
+                    census: Some(&address) == counted.as_ref(),
                     node: address,
                     asked: now,
                 });
@@ -99,6 +106,13 @@ impl Discovery {
                 want(selected, awaited);
             }
         }
+        if let Some(since) = self.switchover_since() {
+            let fresh = now - since < STRAGGLERS;
+            let nodes = self.replicas.iter().map(|replica| &replica.address);
+            for node in nodes.chain(self.master_address()) {
+                want(node, if fresh { PROBE_EAGERLY } else { awaited });
+            }
+        }
         for former in self.journal.former_masters() {
             want(&former.master.address, PROBE_CLOSELY);
         }
@@ -111,7 +125,8 @@ impl Discovery {
             let sampling = has_offsets && self.hold_reason == Some(HoldReason::Failover);
             let recent =
                 (self.sentinels.attempts()).any(|attempt| now - attempt.since < URGENT_FOR);
-            let interval = if sampling && recent {
+            let counting = self.fleet.awaits_subscribers() && self.fleet.is_joined();
+            let interval = if (sampling && recent) || counting {
                 SAMPLE
             } else {
                 PROBE_MASTER
@@ -119,9 +134,13 @@ impl Discovery {
             want(&generation.master.address, interval);
         }
         if let Some(elected) = self.election.elected()
-            && self.hold_reason.is_some()
+            && (self.hold_reason.is_some() || self.early.is_some())
         {
-            want(&elected.claim.address, awaited);
+            let closely = urgent || self.hold_reason.is_none();
+            want(
+                &elected.claim.address,
+                if closely { PROBE_CLOSELY } else { POLL },
+            );
         }
         wanted
     }

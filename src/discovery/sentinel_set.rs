@@ -117,8 +117,20 @@ impl SentinelSet {
         })
     }
 
+    /// The failovers that may replace the master in use.
     pub fn attempts(&self) -> impl Iterator<Item = &FailoverAttempt> {
-        self.views.values().filter_map(|view| view.attempt.as_ref())
+        let all = self.views.values().filter_map(|view| view.attempt.as_ref());
+        all.filter(|attempt| !attempt.followed)
+    }
+
+    pub fn set_followed(&mut self, followed: bool) {
+        for attempt in self.views.values_mut().filter_map(|it| it.attempt.as_mut()) {
+            attempt.followed = followed;
+        }
+    }
+
+    pub fn forewarns(&self, now: Instant) -> bool {
+        (self.views.values()).any(|view| view.forewarns_until(now).is_some())
     }
 
     /// Some sentinel leads a failover, stuck or not.

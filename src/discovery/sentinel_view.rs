@@ -19,6 +19,8 @@ const SILENCE: Duration = Duration::from_millis(500);
 const PING_OVERDUE: Duration = Duration::from_millis(400);
 const PONG_OVERDUE: Duration = Duration::from_millis(1500);
 const STOCK_FAILOVER_TIMEOUT: Duration = Duration::from_secs(180);
+/// A forced failover has its leader within one tick of Sentinel's timer, which is at most 100 ms.
+const FOREWARNING: Duration = Duration::from_millis(150);
 const ROSTER_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -43,6 +45,10 @@ pub(super) struct SentinelView {
     roster_due: Instant,
     /// When an event or an election last changed `attempt`. Older reports leave it alone.
     attempt_as_of: Instant,
+    /// When it last set out to fail over.
+    tried: Option<Instant>,
+    /// When an event last named a master that is not in use.
+    announced: Option<Instant>,
 }
 
 /// A failover that this sentinel leads.
@@ -52,6 +58,10 @@ pub(super) struct FailoverAttempt {
     pub selected: Option<Address>,
     /// When the leader first reported the new epoch.
     pub promoted: Option<Instant>,
+    /// The leader has sent the promotion, and will kill none of that node's clients again.
+    pub sent: bool,
+    /// The selected node is in use already, so the attempt holds nothing.
+    pub followed: bool,
 }
 
 impl SentinelView {
@@ -70,6 +80,8 @@ impl SentinelView {
             asked: now,
             roster_due: now,
             attempt_as_of: now,
+            tried: None,
+            announced: None,
         }
     }
 
@@ -113,10 +125,30 @@ impl SentinelView {
                 let attempt = self.attempt.get_or_insert(FailoverAttempt::new(now));
                 attempt.selected = event.subject.clone();
             }
+            Channel::TryFailover => return self.tried = Some(now),
             channel if channel.is_abort() => self.attempt = None,
             _ => return,
         }
         self.attempt_as_of = now;
+    }
+
+    pub fn note_announcement(&mut self, now: Instant) {
+        self.announced = Some(now);
+    }
+
+    /// An event has named another master, and the poll that will bear it out is still to come.
+    pub fn has_unread_announcement(&self) -> bool {
+        self.is_reachable() && self.announced > Some(self.asked)
+    }
+
+    /// When its forewarning of a failover ends, if that is yet to come.
+    pub fn forewarns_until(&self, now: Instant) -> Option<Instant> {
+        Some(self.tried? + FOREWARNING).filter(|until| now < *until)
+    }
+
+    /// When its current report was asked for.
+    pub fn asked(&self) -> Option<Instant> {
+        self.is_reachable().then_some(self.asked)
     }
 
     /// Ends an attempt that the election of `epoch` has finished or overtaken.
@@ -192,6 +224,7 @@ impl SentinelView {
         } else if attempt.promoted.is_some() {
             *attempt = FailoverAttempt::new(now);
         }
+        attempt.sent |= report.progress == FailoverState::Promoting;
     }
 }
 
@@ -201,6 +234,8 @@ impl FailoverAttempt {
             since,
             selected: None,
             promoted: None,
+            sent: false,
+            followed: false,
         }
     }
 }

@@ -16,6 +16,8 @@ pub(super) struct Timeline {
     entries: VecDeque<TimedEvent>,
     /// When a poll showed the switch, which can be before any event does.
     pub switch_polled: Option<Instant>,
+    /// The switch came before the leader had seen the promotion.
+    pub unannounced: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +69,7 @@ impl Timeline {
         let tried = times(Channel::TryFailover).next_back().filter(|_| planned);
         let elected = times(Channel::ElectedLeader).next_back();
         let promoted = times(Channel::PromotedReplica).next_back();
+        let promoted = promoted.or(self.switch_polled.filter(|_| self.unannounced));
         let switched = times(Channel::SwitchMaster).chain(self.switch_polled).min();
         [
             (Phase::Detection, Some(start), down),

@@ -40,7 +40,9 @@ fn choose(command: Command) -> usize {
     let own = LABELS.iter().position(|label| *label == name);
     own.unwrap_or(match command.class() {
         Class::Unknown => UNKNOWN,
-        Class::Read | Class::Scan { .. } | Class::Script { writes: false, .. } => OTHER_READ,
+        Class::Read | Class::Role | Class::Scan { .. } | Class::Script { writes: false, .. } => {
+            OTHER_READ
+        }
         class if class.writes() => OTHER_WRITE,
         _ => OTHER,
     })

@@ -170,6 +170,7 @@ impl Totals {
             ("in_doubt", self.cost.in_doubt),
             ("expired", self.cost.expired),
             ("abandoned", self.cost.abandoned),
+            ("watch_lost", self.cost.watches_lost),
         ] {
             out.with("fate", fate).counter(
                 "disrupted_requests_total",

@@ -1,5 +1,6 @@
 //! The errors that the proxy gives itself. `docs/guarantees.md` says what each prefix promises.
 
+use super::schedule::{Stall, WaitFor};
 use crate::command::Class;
 use crate::resp::request::Request;
 use crate::resp::write;
@@ -22,7 +23,7 @@ pub(super) const DENIED: &[u8] =
     its own host. Set a password on Redis, or allow_passwordless_remote on the route\r\n";
 pub(super) const UNAUTHENTICATED_FLOOD: &[u8] =
     b"-NOAUTH Masterline takes at most 1 MiB of requests from a client that does not log in\r\n";
-pub(super) const NO_DESCRIPTOR: &[u8] =
+const NO_DESCRIPTOR: &[u8] =
     b"-ERR max number of clients reached: Masterline is at its limit on open files, and has \
     no connection to Redis for this request; it was not sent\r\n";
 
@@ -31,6 +32,15 @@ pub(super) const MAX_CLIENTS: &[u8] = b"-ERR max number of clients reached\r\n";
 pub(super) const READ_ONLY: &[u8] = b"-READONLY You can't write against a read only replica.\r\n";
 pub(super) const EXEC_ABORT: &[u8] =
     b"-EXECABORT Transaction discarded because of previous errors.\r\n";
+
+/// The error for a request that stalls because there is no room for its link.
+pub(super) fn shortage(stall: Stall) -> Option<&'static [u8]> {
+    match stall.reason()? {
+        WaitFor::Descriptor => Some(NO_DESCRIPTOR),
+        WaitFor::Slot => Some(MAX_CLIENTS),
+        _ => None,
+    }
+}
 
 /// The replies to requests that fail as one: those before the last as Redis would accept them, and
 /// then the error.

@@ -5,10 +5,12 @@ mod client_ids;
 mod cursors;
 mod directory;
 pub(super) mod read_only;
+pub(super) mod role;
 mod script_library;
 mod script_loader;
 mod scripts;
 pub(super) mod wait;
+pub(super) mod watches;
 
 pub(super) use self::admission::{Admission, Judgement, STRANGER_READ_AHEAD, Standing};
 pub(super) use self::client_ids::ClientIds;

@@ -19,7 +19,7 @@ use crate::descriptors::Descriptors;
 use crate::policy::Policy;
 use crate::resp::request::Request;
 use crate::resp::write::words;
-use crate::topology::{Gate, Master, Topology};
+use crate::topology::Topology;
 
 pub(super) struct Bench {
     pub cx: Context,
@@ -119,18 +119,7 @@ impl Bench {
 }
 
 pub(super) fn topology() -> Topology {
-    Topology {
-        master: Some(Master {
-            address: "node:1".parse().unwrap(),
-            generation: 1,
-            fingerprint: 1,
-            survived_until: None,
-        }),
-        gate: Gate::Open,
-        guard: None,
-        replicas: Vec::new(),
-        hold_timeout: Duration::from_secs(10),
-    }
+    Topology::serving("node:1".parse().unwrap(), 1, Duration::from_secs(10))
 }
 
 pub(super) fn client_keys<const N: usize>() -> [ClientKey; N] {

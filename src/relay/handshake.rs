@@ -9,7 +9,7 @@ use super::schedule::{Stall, WaitFor};
 use crate::resp::error::ServerError;
 use crate::resp::request::Request;
 use crate::resp::{reply, write};
-use crate::session::{Profile, Watch};
+use crate::session::{Profile, Watch, Watched};
 
 /// What the reply to a link's HELLO says.
 #[derive(Debug, PartialEq, Eq)]
@@ -131,6 +131,10 @@ fn replay_session(
     }
     if session.is_present() {
         link.send_setinfo(session, cx);
+    }
+    if let Some((watch, reads)) = session.watched().and_then(Watched::restore) {
+        link.send_internal(Service::Setup, &watch, cx);
+        (reads.iter()).for_each(|read| link.send_internal(Service::Compare, read, cx));
     }
     session.replay(tracking.as_deref().map(Request), |request| {
         link.send_internal(Service::Setup, request, cx)

@@ -47,6 +47,7 @@ pub(super) fn check(relay: &Relay) {
         relay.upstream.is_guard_stuck(),
         relay.safety.guard().is_stuck()
     );
+    assert!(relay.pool.is_capacity_counted(), "the slots do not add up");
     for profile in relay.pool.profiles().keys() {
         let clients = relay
             .clients

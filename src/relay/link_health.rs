@@ -6,6 +6,7 @@ use super::client::{Client, Clients, Stage};
 use super::context::Context;
 use super::key::ClientKey;
 use super::pool::{Lane, Link, Loss, Phase, Pool, Use};
+use crate::timing::STRAGGLERS;
 
 /// An idle link is probed this often, so that a dead one is found before a write is put on it.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
@@ -13,7 +14,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const LINGER: Duration = Duration::from_secs(5);
 /// How long the server gets to answer a handshake or a probe.
 const HANDSHAKE: Duration = Duration::from_secs(5);
-/// How long past its deadline a blocked command waits for a master that is being replaced.
+/// How long a master that is being replaced gets for an answer that is due.
 const OVERDUE: Duration = Duration::from_millis(250);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -38,7 +39,8 @@ pub(super) struct Conditions {
     /// The guard is armed, and it is time to see whether an ACL has changed.
     pub recheck_wait: bool,
     pub gate_open: bool,
-    pub short_of_descriptors: bool,
+    pub gate_shut: bool,
+    pub short_of_room: bool,
 }
 
 pub(super) fn judge(
@@ -54,6 +56,10 @@ pub(super) fn judge(
     match (link.phase(), link.usage()) {
         (Phase::Handshake, _) if owes && silent => Upkeep::Close(Loss::Broken),
         (Phase::Finishing(deadline), _) if cx.now >= *deadline => Upkeep::Close(Loss::Switched),
+        (Phase::Parting, _) if cx.has_passed(link.active_at(), OVERDUE) => {
+            Upkeep::Close(Loss::Switched)
+        }
+        _ if is_stranded(link, conditions, cx) => Upkeep::Close(Loss::Switched),
         (Phase::Retiring, _) if !owes => Upkeep::Close(Loss::Dropped),
         (Phase::Ready, Use::Lent) if !owes => Upkeep::TakeBack,
         (Phase::Ready, Use::GuardProbe) => Upkeep::Watch,
@@ -79,6 +85,12 @@ pub(super) fn judge(
     }
 }
 
+/// No lease comes for what the link has read, so its requests must wait for a master like others.
+fn is_stranded(link: &Link, conditions: Conditions, cx: &Context) -> bool {
+    let overdue = |since| cx.has_passed(since, STRAGGLERS);
+    conditions.gate_shut && link.unleased_since().is_some_and(overdue)
+}
+
 fn judge_blocked(link: &Link, owner: &Client, conditions: Conditions, cx: &Context) -> Upkeep {
     let sent = owner.exclusive().filter(|head| head.stage() == Stage::Sent);
     match sent.and_then(|head| head.blocking()?.deadline()) {
@@ -102,7 +114,7 @@ fn judge_idle(
             session.is_listening() || session.transaction().is_some() || session.is_caching();
         !(particular || link.is_tunnel() || link.is_half_closed() || link.is_paused())
     });
-    let in_the_way = conditions.short_of_descriptors && link.usage() != Use::Admission;
+    let in_the_way = conditions.short_of_room && link.usage() != Use::Admission;
     let unwanted =
         !link.confirmation().is_awaited() && (in_the_way || cx.has_passed(link.used_at(), LINGER));
     if owner.is_none() && unwanted && !is_needed(link, pool) {
@@ -132,12 +144,13 @@ mod tests {
         let mut bench = Bench::new();
         let client = bench.client(&[]);
         let link = bench.own_link(client);
-        let after = |bench: &mut Bench, span, short_of_descriptors| {
+        let after = |bench: &mut Bench, span, short_of_room| {
             bench.cx.now += span;
             let conditions = Conditions {
+                gate_shut: false,
                 recheck_wait: true,
                 gate_open: true,
-                short_of_descriptors,
+                short_of_room,
             };
             judge(
                 &bench.pool[link],

@@ -60,6 +60,7 @@ impl Job {
     pub fn sent(&self, client: ClientKey) -> Sent {
         let mut flags = Flags::empty();
         flags.set(Flags::WRITES, self.needs.writes);
+        flags.set(Flags::NAMES_ROLE, self.needs.role);
         flags.set(Flags::MUTED, self.muted);
         Sent {
             client,
@@ -116,7 +117,7 @@ impl Planner {
         }
         let (plain, exclusive) = (Mode::Plain, Mode::Exclusive);
         (job.mode, job.private) = match class {
-            Read | Write | Publish | ScriptLoad | Exec | Discard => (plain, false),
+            Read | Role | Write | Publish | ScriptLoad | Exec | Discard => (plain, false),
             Script { .. } => (if rewritten { exclusive } else { plain }, false),
             Pop { .. } | StreamRead { .. } if !blocks(class, request) => (plain, false),
             Scan { .. } => (

@@ -3,6 +3,7 @@
 //! A link's phase, use and profile change only in [`Pool::transition`], which moves it between the
 //! lists in the same step. A client's own link and that link's owner are set together here too.
 
+mod capacity;
 mod dials;
 mod link;
 mod profiles;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use slotmap::SlotMap;
 
+use self::capacity::{Capacity, Vacancy};
 use self::dials::Dials;
 use self::link::Place;
 pub(super) use self::link::{
@@ -19,14 +21,16 @@ pub(super) use self::link::{
     Replay, STALLED, Sent, Service, Stream, Use, is_push,
 };
 use self::profiles::Profiles;
+use super::Event;
 use super::client::Client;
 use super::context::Context;
 use super::key::{LinkKey, ProfileKey};
 use super::schedule::{Stall, Teardown, WaitFor};
-use super::upstream::Upstream;
+use super::upstream::{Node, Upstream};
 use crate::address::Address;
 use crate::descriptors::{Descriptor, Descriptors, Purpose};
 use crate::session::Profile;
+use crate::topology::{Room, Signal};
 
 /// Shared links for one profile and lane. All but the first exist only while those before are stalled.
 const MOST_SHARED: usize = 8;
@@ -35,6 +39,7 @@ pub(super) struct Pool {
     links: SlotMap<LinkKey, Link>,
     profiles: Profiles,
     dials: Dials,
+    capacity: Capacity,
     stamps: u64,
     descriptors: Arc<Descriptors>,
     /// The descriptors of private links that were lost, kept so that their owners can open others.
@@ -74,6 +79,7 @@ impl Pool {
             links: SlotMap::with_key(),
             profiles: Profiles::new(),
             dials: Dials::default(),
+            capacity: Capacity::default(),
             stamps: 0,
             descriptors,
             reserved: Vec::new(),
@@ -273,6 +279,8 @@ impl Pool {
         let current = self.links[key].phase();
         let allowed = match current {
             Phase::Closed | Phase::Finishing(_) => false,
+            Phase::Superseded => phase == Phase::Parting,
+            Phase::Parting => matches!(phase, Phase::Finishing(_)),
             Phase::Retiring => matches!(phase, Phase::Finishing(_)),
             _ => *current != phase,
         };
@@ -295,7 +303,7 @@ impl Pool {
         let opened = match link.phase() {
             Phase::Closed => return,
             Phase::Queued(_) | Phase::Dialling | Phase::Handshake => false,
-            Phase::Ready | Phase::Retiring | Phase::Finishing(_) => true,
+            _ => true,
         };
         if link.owner().is_some() && loss != Loss::Dropped {
             self.reserved.extend(link.take_descriptor());
@@ -315,25 +323,64 @@ impl Pool {
 
     #[inline]
     pub fn has_dials(&self) -> bool {
-        self.dials.is_due()
+        (self.dials).is_due(|urgent| self.capacity.vacancy(urgent) != Vacancy::Unknown)
     }
 
     #[inline]
     pub fn poll_dial(&mut self, cx: &mut Context) -> Option<(LinkKey, Address)> {
         loop {
-            let key = self.dials.start()?;
-            if let Some(Phase::Queued(address)) = self.links.get(key).map(Link::phase).cloned() {
-                self.set_phase(key, Phase::Dialling, cx);
-                return Some((key, address));
+            let vacancy = |urgent| self.capacity.vacancy(urgent);
+            let (key, urgent) = self.dials.start(|it| vacancy(it) != Vacancy::Unknown)?;
+            match self.links.get(key).map(Link::phase).cloned() {
+                Some(Phase::Queued(_)) if self.is_full(&self.links[key].node(), urgent) => {
+                    self.close(key, Loss::Dropped, cx)
+                }
+                Some(Phase::Queued(address)) => {
+                    self.set_phase(key, Phase::Dialling, cx);
+                    self.ask_for_room(cx);
+                    return Some((key, address));
+                }
+                _ => self.dials.finish(key),
             }
-            self.dials.finish(key);
+        }
+    }
+
+    pub fn set_room(&mut self, room: Option<Room>, cx: &mut Context) {
+        let accepted = |room: Room| {
+            let counted = |link: &&Link| link.takes_slot() && link.was_accepted_before(room.asked);
+            (room, self.links().filter(counted).count())
+        };
+        self.capacity.set_room(room.map(accepted));
+        self.ask_for_room(cx);
+    }
+
+    /// Closes a link that the master has no slot for.
+    pub fn handle_turned_away(&mut self, key: LinkKey, cx: &mut Context) {
+        self.close(key, Loss::Dropped, cx);
+        self.capacity.handle_turned_away(cx.now);
+    }
+
+    pub fn capacity_mut(&mut self) -> &mut Capacity {
+        &mut self.capacity
+    }
+
+    pub fn is_capacity_counted(&self) -> bool {
+        self.links().filter(|link| link.takes_slot()).count() == self.capacity.open()
+    }
+
+    /// Has discovery look at the master again, if links wait for that.
+    pub fn ask_for_room(&self, cx: &mut Context) {
+        if (self.dials).is_due(|urgent| self.capacity.vacancy(urgent) == Vacancy::Unknown) {
+            cx.schedule.emit(Event::Signal(Signal::Suspect));
         }
     }
 
     /// The server has sent something on this link, and so has accepted it.
     #[inline]
-    pub fn note_answer(&mut self, key: LinkKey) {
+    pub fn note_answer(&mut self, key: LinkKey, cx: &mut Context) {
+        self.links[key].note_accepted(cx.now);
         self.dials.finish(key);
+        self.ask_for_room(cx);
     }
 
     /// Lets anyone have the descriptors of lost links, now that their owners have had their chance.
@@ -348,8 +395,14 @@ impl Pool {
             .any(|link| matches!(link.usage(), Use::Shared(_)) && unneeded(link))
     }
 
-    pub fn is_short_of_descriptors(&self) -> bool {
+    /// Whether a link that nobody needs takes a descriptor, or a slot on the master, from others.
+    pub fn is_short_of_room(&self) -> bool {
         self.descriptors.take(Purpose::Client).is_none()
+            || self.capacity.vacancy(false) == Vacancy::Full
+    }
+
+    fn is_full(&self, node: &Node, urgent: bool) -> bool {
+        node.is_master && self.capacity.vacancy(urgent) == Vacancy::Full
     }
 
     fn take_spare(&mut self, profile: ProfileKey, usage: Use, cx: &mut Context) -> Option<LinkKey> {
@@ -368,6 +421,11 @@ impl Pool {
         cx: &mut Context,
     ) -> Result<LinkKey, Stall> {
         let (address, node) = upstream.destination(self.profiles.get(profile), cx.now)?;
+        if self.is_full(&node, urgent) {
+            // Others may have left since discovery last looked.
+            cx.schedule.emit(Event::Signal(Signal::Suspect));
+            return Err(Stall::Held(WaitFor::Slot));
+        }
         let purpose = if urgent {
             Purpose::SharedLink
         } else {
@@ -387,6 +445,7 @@ impl Pool {
             .insert_with_key(|key| Link::new(key, place, node, descriptor, cx.now));
         self.profiles.list(key, self.links[key].place());
         self.dials.push(key, urgent);
+        self.ask_for_room(cx);
         Ok(key)
     }
 
@@ -410,13 +469,18 @@ impl Pool {
     }
 
     fn transition(&mut self, key: LinkKey, cx: &mut Context, change: impl FnOnce(&mut Place)) {
+        let took_slot = self.links[key].takes_slot();
         let place = self.links[key].place_mut();
         self.profiles.unlist(key, place);
         change(place);
         self.stamps += 1;
         place.stamp = self.stamps;
         self.profiles.list(key, place);
-        cx.schedule.flush_link(key);
+        let link = &self.links[key];
+        self.capacity.recount(took_slot, link.takes_slot());
+        if *link.phase() != Phase::Superseded {
+            cx.schedule.flush_link(key);
+        }
     }
 }
 

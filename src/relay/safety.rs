@@ -3,6 +3,9 @@
 //! The reply to a write is withheld if it came well into a hold, when the replica may already have
 //! been promoted; while the guard is armed; and while the lease has run out. It waits in the outbox,
 //! with all that follow it, until the write is known to be safe or is declared in doubt.
+//!
+//! The reply to a read may be older than a write that another proxy has acknowledged on a new master.
+//! Without a lease it stays in its link's input, so that the read can still be sent again.
 
 pub(super) mod fate;
 mod guard;
@@ -15,16 +18,20 @@ pub(super) use self::guard::{Confirmed, Guard};
 use self::lease::Lease;
 use super::client::{Client, Clients, Proof, Stage, WithheldReply};
 use super::context::Context;
-use super::key::ClientKey;
-use super::pool::{Flags, Link, Pool, Sent};
+use super::key::{ClientKey, LinkKey};
+use super::pool::{Flags, Link, Phase, Pool, Sent};
 use super::schedule::KeyQueue;
 use super::upstream::Upstream;
 use crate::policy::InDoubt;
 use crate::stats::CloseReason;
 use crate::timing::GUARD_DEADLINE;
+use crate::topology::Leases;
 
 pub(super) struct Safety {
     lease: Lease,
+    read_lease: Lease,
+    /// The links whose input waits for a lease on reads.
+    unleased: Vec<LinkKey>,
     guard: Guard,
     /// The clients that have had a reply withheld since this list was last gone through.
     withholding: KeyQueue<ClientKey>,
@@ -36,6 +43,8 @@ impl Safety {
     pub fn new(read_only: bool, now: Instant) -> Self {
         Self {
             lease: Lease::new(!read_only, now),
+            read_lease: Lease::new(!read_only, now),
+            unleased: Vec::new(),
             guard: Guard::default(),
             withholding: KeyQueue::default(),
             acknowledged_at: None,
@@ -63,6 +72,39 @@ impl Safety {
             // Nothing goes behind a blocked command: some servers lose track of their input there.
             link.confirmation_mut().set_due();
         }
+    }
+
+    /// A request has been put on a link. Asking now lets the lease come as soon as the reply.
+    #[inline]
+    pub fn note_request(&mut self, cx: &mut Context) {
+        self.read_lease.renew_if_due(cx);
+    }
+
+    /// Returns whether what the link has just read must wait for a lease.
+    #[inline]
+    pub fn defers_input(&mut self, link: &mut Link, cx: &mut Context) -> bool {
+        // A large reply that is under way began under a lease.
+        let finishing = matches!(link.phase(), Phase::Finishing(_));
+        if self.read_lease.covers(cx.now) || finishing || !link.owes_read() {
+            return false;
+        }
+        link.set_unleased_since(Some(cx.now), cx);
+        self.unleased.push(link.key());
+        self.read_lease.renew_if_due(cx);
+        true
+    }
+
+    /// The links whose input may now be handled.
+    pub fn take_leased_links(&mut self, pool: &mut Pool, cx: &mut Context) -> Vec<LinkKey> {
+        let since = |key: LinkKey| pool.open(key)?.unleased_since();
+        self.unleased.retain(|&key| since(key).is_some());
+        let covered = |key: &mut LinkKey| since(*key).is_some_and(|at| self.read_lease.covers(at));
+        let leased: Vec<_> = self.unleased.extract_if(.., covered).collect();
+        (leased.iter()).for_each(|&key| pool[key].set_unleased_since(None, cx));
+        if !self.unleased.is_empty() {
+            self.read_lease.renew_if_due(cx);
+        }
+        leased
     }
 
     /// What a write that is answered on this link now lacks to be acknowledged.
@@ -94,9 +136,10 @@ impl Safety {
         cx: &mut Context,
     ) {
         let pop = sent.blocks();
-        // A pop that is withheld without cause may lose its element, and one that is delivered can at
-        // worst be served twice.
-        let binding = |proof: &Proof| !(pop && *proof == Proof::Lease);
+        // A pop that is withheld without cause may lose its element. One that was sent before any
+        // promotion can have got no element that the next master still has.
+        let sent_in_time = pop && self.lease.covers(link.used_at());
+        let binding = |proof: &Proof| !(sent_in_time && *proof == Proof::Lease);
         let Some(proof) = self.missing_proof(link, upstream, cx).filter(binding) else {
             return self.note_acknowledged(cx.now);
         };
@@ -142,15 +185,16 @@ impl Safety {
         cx.schedule.wake(client.key());
     }
 
-    /// Discovery had found no promotion by this time. Set the topology that came with it first.
-    pub fn handle_lease(
+    /// Set the topology that came with them first.
+    pub fn handle_leases(
         &mut self,
-        at: Instant,
+        leases: Leases,
         clients: &mut Clients,
         upstream: &Upstream,
         cx: &mut Context,
     ) {
-        self.lease.grant(at, upstream.is_open());
+        self.lease.grant(leases.writes, upstream.is_open());
+        self.read_lease.grant(leases.reads, upstream.is_open());
         self.release_leased(clients, upstream, cx);
     }
 
@@ -271,8 +315,8 @@ mod tests {
         bench.cx.now += Duration::from_millis(1);
         let key = answer_write(bench, &mut safety);
         assert_eq!(bench.clients[key].outbox().sendable(), b"");
-        safety.handle_lease(
-            bench.cx.now,
+        safety.handle_leases(
+            Leases::at(bench.cx.now),
             &mut bench.clients,
             &bench.upstream,
             &mut bench.cx,
@@ -300,7 +344,7 @@ mod tests {
             cx,
             ..
         } = bench;
-        safety.handle_lease(cx.now, clients, upstream, cx);
+        safety.handle_leases(Leases::at(cx.now), clients, upstream, cx);
         assert_eq!(clients[key].outbox().sendable(), b"");
         fail_withheld(key, |_| true, InDoubt::Error, clients, pool, cx);
         assert_eq!(clients[key].outbox().sendable(), IN_DOUBT);

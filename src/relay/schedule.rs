@@ -1,12 +1,15 @@
 //! What a relay has yet to do. Parts ask for work here instead of calling each other, so no call
 //! can come back into its caller.
 
+mod chores;
 mod queue;
 mod waiters;
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
+pub(super) use self::chores::Chore;
+use self::chores::Chores;
 pub(super) use self::queue::KeyQueue;
 use self::waiters::Waiters;
 pub(super) use self::waiters::{Stall, WaitFor};
@@ -24,6 +27,7 @@ pub(super) struct Schedule {
     /// Clients that hold bytes, for the sweep and the limits.
     watched: KeyQueue<ClientKey>,
     waiters: Waiters,
+    chores: Chores,
     teardown: VecDeque<Teardown>,
     events: VecDeque<Event>,
 }
@@ -123,6 +127,15 @@ impl Schedule {
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
         self.events.pop_front()
+    }
+
+    #[inline]
+    pub fn chores(&self) -> &Chores {
+        &self.chores
+    }
+
+    pub fn chores_mut(&mut self) -> &mut Chores {
+        &mut self.chores
     }
 
     pub fn waiters(&self) -> &Waiters {

@@ -21,6 +21,8 @@ pub enum ServerError {
     Denied,
     TryAgain,
     MaxClients,
+    /// `maxmemory`. From Redis 8 on, it refuses SUBSCRIBE too.
+    OutOfMemory,
     NoAuth,
     WrongPassword,
     NoPermission,
@@ -57,6 +59,7 @@ const PREFIXES: &[(&str, ServerError)] = {
         ("BUSY ", Busy),
         ("DENIED ", Denied),
         ("TRYAGAIN ", TryAgain),
+        ("OOM ", OutOfMemory),
         ("NOAUTH ", NoAuth),
         ("WRONGPASS ", WrongPassword),
         ("NOPERM ", NoPermission),

@@ -14,11 +14,12 @@ use tracing::{info, warn};
 
 use super::peer_connection::{PeerConnection, Question};
 use super::poll::SentinelQuestion;
+use super::presence::Attendance;
 use super::probe::NodeQuestion;
 use super::query::Access;
 use super::subscription::Subscription;
 use crate::address::Address;
-use crate::discovery::{Action, Discovery, Input, Now, Settings};
+use crate::discovery::{Action, Discovery, Input, Now, Presence, Settings};
 use crate::feed::Publisher;
 use crate::status::{Incident, Kind, RouteStatus, Verdict};
 use crate::topology::Signal;
@@ -47,15 +48,21 @@ struct Peer<Q> {
 struct PeerTasks {
     sentinels: HashMap<Address, Peer<SentinelQuestion>>,
     nodes: HashMap<Address, Peer<NodeQuestion>>,
+    presence: watch::Sender<Option<Presence>>,
     inputs: mpsc::Sender<Input>,
 }
 
 impl Driver {
     pub async fn run(mut self) {
         let (sender, mut inputs) = mpsc::channel(MAX_INPUTS);
+        let (presence, wanted) = watch::channel(None);
+        // Dropping the set ends the task.
+        let mut on_master = JoinSet::new();
+        on_master.spawn(Attendance::new(wanted, self.redis.clone(), sender.clone()).run());
         let mut peers = PeerTasks {
             sentinels: HashMap::new(),
             nodes: HashMap::new(),
+            presence,
             inputs: sender,
         };
         self.step(&mut peers);
@@ -76,8 +83,8 @@ impl Driver {
                 self.handle(input);
             }
             self.step(&mut peers);
-            if let Some(time) = lease_from.filter(|_| self.discovery.grant_lease()) {
-                self.publisher.renew_lease(time);
+            if let Some(leases) = lease_from.and_then(|time| self.discovery.grant_leases(time)) {
+                self.publisher.renew(leases);
             }
         }
     }
@@ -110,6 +117,8 @@ impl Driver {
         };
         self.discovery.advance(now);
         self.publisher.publish(self.discovery.topology());
+        let presence = self.discovery.presence();
+        (peers.presence).send_if_modified(|shown| mem::replace(shown, presence) != *shown);
 
         (peers.sentinels).retain(|address, _| self.discovery.follows_sentinel(address));
         (peers.nodes).retain(|address, _| self.discovery.follows_node(address));
@@ -136,9 +145,13 @@ impl Driver {
                     };
                     peers.sentinel(sentinel, &self.sentinel).ask(poll);
                 }
-                Action::Probe { node, asked } => {
-                    peers.node(node, &self.redis).ask(NodeQuestion { asked })
-                }
+                Action::Probe {
+                    node,
+                    asked,
+                    census,
+                } => peers
+                    .node(node, &self.redis)
+                    .ask(NodeQuestion { asked, census }),
                 Action::Inform(text) => info!(route, "{text}"),
                 Action::Warn(text) => warn!(route, "{text}"),
                 Action::Record(incident) => {

@@ -79,6 +79,9 @@ fn report(name: String, master: &Fields, address: Reply) -> Option<SentinelRepor
     let progress = match master.get("failover-state") {
         None | Some("none") => FailoverState::Idle,
         Some("wait_start") => FailoverState::Candidate,
+        Some("wait_promotion") if !master.has_flag("coordinated_failover") => {
+            FailoverState::Promoting
+        }
         Some("reconf_slaves" | "update_config") => FailoverState::Promoted,
         Some(_) => FailoverState::Leading,
     };

@@ -8,7 +8,10 @@ use super::failure::QuestionError;
 use super::peer_connection::Question;
 use super::query::{Connection, Fields, QueryError, Reply};
 use crate::address::Address;
-use crate::discovery::{Cause, Input, NodeReport, Problem, ReplicationInfo, Role};
+use crate::discovery::{
+    Cause, Census, Connections, Input, NodeReport, Problem, ReplicationInfo, Role,
+};
+use crate::fleet::{MOVING, PROXIES};
 use crate::resp::error::ServerError;
 
 /// A replica acknowledges once a second.
@@ -16,13 +19,20 @@ const ACKNOWLEDGED_WITHIN_SECONDS: u64 = 1;
 
 pub(super) struct NodeQuestion {
     pub asked: Instant,
+    /// Whether to count the proxies too.
+    pub census: bool,
 }
 
 impl Question for NodeQuestion {
     type Answer = NodeReport;
 
     async fn put(&self, connection: &mut Connection, _: bool) -> Result<NodeReport, QuestionError> {
-        probe(connection).await
+        let mut report = probe(connection).await?;
+        if self.census {
+            let [counts] = (connection.pipeline([&["PUBSUB", "NUMSUB", PROXIES, MOVING]])).await?;
+            report.census = counts.ok().and_then(|counts| census(&counts.fields()));
+        }
+        Ok(report)
     }
 
     fn input(&self, node: Address, result: Result<NodeReport, Problem>) -> Input {
@@ -41,6 +51,7 @@ async fn probe(connection: &mut Connection) -> Result<NodeReport, QuestionError>
         &["INFO", "server"],
         &["INFO", "replication"],
         &["INFO", "keyspace"],
+        &["INFO", "clients"],
     ]);
     let replies = match replies.await {
         Err(error @ QueryError::Password) => {
@@ -59,7 +70,8 @@ async fn probe(connection: &mut Connection) -> Result<NodeReport, QuestionError>
             _ => {}
         }
     }
-    let [role, ping, server, replication, keyspace] = replies;
+    let [role, ping, server, replication, keyspace, clients] = replies;
+    let clients = clients.map(Reply::info).unwrap_or_default();
     let server = server.map(Reply::info).unwrap_or_default();
     let replication = replication.map(Reply::info).unwrap_or_default();
     let role: Vec<_> = role
@@ -86,6 +98,12 @@ async fn probe(connection: &mut Connection) -> Result<NodeReport, QuestionError>
         run_id: server.parse("run_id"),
         lineage: lineage(&replication),
         acknowledging: acknowledging(&replication),
+        upstream: (replication
+            .parse("master_host")
+            .zip(replication.parse("master_port")))
+        .map(|(host, port)| Address { host, port }),
+        connections: connections(&clients, &replication),
+        census: None,
         empty: keyspace.is_ok_and(|keyspace| keyspace.info().is_empty()),
         lacks,
     })
@@ -100,12 +118,24 @@ fn anonymous() -> Problem {
 fn undisclosed(why: Problem) -> NodeReport {
     NodeReport {
         role: Role::Undisclosed,
-        run_id: None,
-        lineage: None,
-        acknowledging: 0,
-        empty: false,
         lacks: Some(why),
+        ..NodeReport::default()
     }
+}
+
+fn census(counts: &Fields) -> Option<Census> {
+    Some(Census {
+        proxies: counts.parse(PROXIES)?,
+        moving: counts.parse(MOVING)?,
+    })
+}
+
+fn connections(clients: &Fields, replication: &Fields) -> Option<Connections> {
+    let open: u32 = clients.parse("connected_clients")?;
+    Some(Connections {
+        open: open.saturating_add(replication.parse("connected_slaves")?),
+        limit: clients.parse("maxclients")?,
+    })
 }
 
 fn lineage(info: &Fields) -> Option<ReplicationInfo> {

@@ -107,8 +107,15 @@ impl Subscription {
 }
 
 fn message(reply: Reply) -> Option<(Channel, String)> {
+    let (channel, payload) = published(reply)?;
+    Some((channel.parse().ok()?, payload))
+}
+
+/// The channel and the text, if the reply is a message of a plausible size.
+pub(super) fn published(reply: Reply) -> Option<(String, String)> {
     let mut words = reply.items().map_while(|item| item.text());
     words.next().filter(|kind| kind == "message")?;
-    let channel = words.next()?.parse().ok()?;
-    Some((channel, words.next().filter(|p| p.len() <= MAX_PAYLOAD)?))
+    words
+        .next()
+        .zip(words.next().filter(|p| p.len() <= MAX_PAYLOAD))
 }

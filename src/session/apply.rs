@@ -1,6 +1,6 @@
 //! How Redis's reply to a request changes a session.
 
-use super::{Replies, Session, Transaction, Watch};
+use super::{Replies, Session, Transaction, Watch, Watched};
 use crate::command::{Class, Command};
 use crate::resp::error::ServerError;
 use crate::resp::request::Request;
@@ -36,6 +36,11 @@ impl Session {
         use Class::*;
         let error = ServerError::classify(answer);
         match (command.class(), error) {
+            (Select, None) => {
+                // The keys that are watched so far are those of another database.
+                self.watched_mut().into_iter().for_each(Watched::bind);
+                return Effect::Identity;
+            }
             (Auth | Hello | Select, _) => return Effect::Identity,
             (Kill, _) => return Effect::Kill,
             (Exec, None | Some(ServerError::ExecAbort)) => {
@@ -72,9 +77,9 @@ impl Session {
                 self.fragile = true;
                 return Effect::Residue;
             }
-            (Watch, None) if self.watch == self::Watch::Lost => return Effect::Residue,
-            (Watch, None) => self.watch = self::Watch::Active,
-            (Unwatch, None) => self.watch = self::Watch::None,
+            (Watch, None) if self.watch() == self::Watch::Lost => return Effect::Residue,
+            (Watch, None) => self.watched.get_or_insert_default().add(request),
+            (Unwatch, None) => self.watched = None,
             (Multi, None) => self.transaction = Some(Box::default()),
             (Discard, None) => drop(self.end_transaction()),
             (Setting, None) => self.set(request),
@@ -86,6 +91,7 @@ impl Session {
             (Subscribe(_) | Unsubscribe(_), None) => {}
             (
                 Read
+                | Role
                 | Write
                 | Publish
                 | Script { .. }

@@ -43,6 +43,8 @@ pub struct Needs {
     pub publishes: bool,
     /// The transaction runs a script, or depends on which are loaded.
     pub scripts: bool,
+    /// The reply names the node's role.
+    pub role: bool,
 }
 
 impl Transaction {
@@ -131,6 +133,7 @@ impl Needs {
                 class,
                 Class::Script { .. } | Class::ScriptLoad | Class::ScriptFlush
             ),
+            role: matches!(class, Class::Role | Class::Hello),
         }
     }
 
@@ -140,6 +143,7 @@ impl Needs {
         self.writes |= other.writes;
         self.publishes |= other.publishes;
         self.scripts |= other.scripts;
+        self.role |= other.role;
     }
 }
 

@@ -100,7 +100,7 @@ impl ListenerTask {
     /// A failover may have begun while the process stood still. Writes that were sent before the
     /// control thread has heard of it would be in doubt, where they could have been held.
     async fn catch_up(&mut self) {
-        // Discovery renews no lease while it is stuck, or while a promotion holds writes anyway.
+        // Discovery renews no lease while it is stuck, or while a switch holds requests anyway.
         let _ = timeout(CATCH_UP, self.io.feed().catch_up()).await;
         self.caught_up = true;
     }
@@ -156,12 +156,9 @@ impl ListenerTask {
             any = true;
             match completion {
                 Completion::Topology(feed) => {
-                    // The topology that is read after the lease covers it.
-                    let lease = feed.lease();
-                    let relay = self.pump.synced_relay(&mut self.io);
-                    if let Some(time) = lease {
-                        relay.handle_lease(time);
-                    }
+                    // The topology that is read after the leases covers them.
+                    let leases = feed.leases();
+                    self.pump.synced_relay(&mut self.io).handle_leases(leases);
                     self.await_topology(feed);
                 }
                 Completion::Message(messages, Some(message)) => {

@@ -52,6 +52,7 @@ fn explain(reason: CloseReason) -> Option<&'static str> {
         PartlyAnswered => "the master was lost in the middle of its reply",
         ReplayRefused => "the master refused its credentials, database or settings",
         StateLost => "its state could not be carried to a master",
+        MissedMessages => "it is a subscriber, and may have missed messages in a failover",
         BreaksLinks => "Redis closed the connection each time that its request was sent",
         ClientLimit => "there are too many; see limits.clients and the limit on open files",
         RequestLimit => "its request is too large; see limits.request",

@@ -1,14 +1,18 @@
 //! The control thread: feeds the real [`Discovery`] and publishes, as `sentinel::driver` does.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use masterline::config::Durability;
-use masterline::discovery::{Action, Discovery, Input, Now, Settings, SubscriptionState};
-use masterline::topology::Topology;
+use masterline::discovery::{
+    Action, Census, Discovery, FleetNews, Input, NodeReport, Now, Settings, SubscriptionState,
+};
+use masterline::fleet::Notice;
+use masterline::topology::{Leases, Topology};
 
 use crate::clock::{self, MS, Time};
-use crate::nodes::{self, Nodes};
+use crate::nodes::{self, Health};
+use crate::redis::Redis;
 use crate::scenario::{Feature, Scenario};
 use crate::sentinels::{self, Sentinels};
 
@@ -24,7 +28,10 @@ pub struct Control {
     /// Polls and probes whose peer has not answered.
     questions: Vec<Action>,
     topology: Arc<Topology>,
-    lease: Option<Instant>,
+    leases: Leases,
+    may_join: bool,
+    /// The generation on whose master it has subscribed.
+    joined: Option<u64>,
 }
 
 impl Control {
@@ -48,7 +55,9 @@ impl Control {
             listening: 0,
             inputs: Vec::new(),
             questions: Vec::new(),
-            lease: None,
+            leases: Leases::default(),
+            may_join: !scenario.has(Feature::NoFleet),
+            joined: None,
         }
     }
 
@@ -56,9 +65,17 @@ impl Control {
         &self.topology
     }
 
-    /// When the latest lease began.
-    pub fn lease(&self) -> Option<Instant> {
-        self.lease
+    pub fn leases(&self) -> Leases {
+        self.leases
+    }
+
+    /// Someone has published a notice on the master.
+    pub fn notify(&mut self, notice: Notice) {
+        let news = FleetNews::Notice(notice);
+        (self.inputs).extend(
+            self.joined
+                .map(|generation| Input::Fleet { generation, news }),
+        );
     }
 
     pub fn tell(&mut self, input: Input) {
@@ -96,31 +113,55 @@ impl Control {
                 self.questions.push(action);
             }
         }
-        let leased = self.discovery.grant_lease();
-        if leased {
+        let renewed = self.discovery.grant_leases(instant);
+        if let Some(leases) = renewed {
             clock::trace(now, || "lease".into());
-            self.lease = Some(instant);
+            self.leases = leases;
         }
-        changed || leased
+        changed || renewed.is_some()
     }
 
     /// Has each peer that can answer its question do so.
-    pub fn collect_answers(&mut self, sentinels: &Sentinels, nodes: &Nodes) {
+    pub fn collect_answers(&mut self, sentinels: &Sentinels, redis: &Redis) {
+        if let Some(presence) = self.discovery.presence().filter(|_| self.may_join)
+            && self.joined != Some(presence.generation)
+            && redis.nodes[nodes::index(&presence.master)].health == Health::Up
+        {
+            let (generation, news) = (presence.generation, FleetNews::Joined);
+            self.joined = Some(generation);
+            self.inputs.push(Input::Fleet { generation, news });
+        }
         for question in std::mem::take(&mut self.questions) {
-            match self.answer(&question, sentinels, nodes) {
+            match self.answer(&question, sentinels, redis) {
                 Some(answer) => self.inputs.push(answer),
                 None => self.questions.push(question),
             }
         }
     }
 
-    fn answer(&mut self, question: &Action, sentinels: &Sentinels, nodes: &Nodes) -> Option<Input> {
+    fn answer(&mut self, question: &Action, sentinels: &Sentinels, redis: &Redis) -> Option<Input> {
         match question {
-            Action::Probe { node, asked } => Some(Input::Probe {
-                result: nodes.probe(nodes::index(node))?,
-                node: node.clone(),
-                asked: *asked,
-            }),
+            Action::Probe {
+                node,
+                asked,
+                census,
+            } => {
+                let (at, presence) = (nodes::index(node), self.discovery.presence());
+                let result = redis.nodes.probe(at)?.map(|report| NodeReport {
+                    connections: redis.connections_of(at),
+                    census: presence.filter(|_| *census).map(|presence| Census {
+                        proxies: 1,
+                        moving: presence.moving.into(),
+                    }),
+                    ..report
+                });
+                let (node, asked) = (node.clone(), *asked);
+                Some(Input::Probe {
+                    node,
+                    asked,
+                    result,
+                })
+            }
             Action::Poll {
                 sentinel,
                 asked,
@@ -128,7 +169,7 @@ impl Control {
                 ..
             } => {
                 let at = nodes::index(sentinel);
-                let report = sentinels.report(at, *roster, nodes)?;
+                let report = sentinels.report(at, *roster, &redis.nodes)?;
                 if self.listening & 1 << at == 0 {
                     self.listening |= 1 << at;
                     self.inputs.push(Input::Hearing {

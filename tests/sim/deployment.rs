@@ -6,6 +6,7 @@ use crate::clock::{MS, Time};
 use crate::ledger::Ledger;
 use crate::nodes::Health;
 use crate::redis::Redis;
+use crate::scenario::Feature;
 use crate::schedule::Step;
 use crate::sentinels::Sentinels;
 
@@ -36,7 +37,7 @@ impl Deployment {
     /// Whether a node is in a condition that a planned failover alone does not bring about.
     pub fn is_faulty(&self) -> bool {
         let node = &self.redis.nodes[self.subject];
-        node.health != Health::Up || node.isolated || self.handed_over
+        node.health != Health::Up || node.isolated || self.handed_over || self.redis.is_strained()
     }
 
     pub fn take(&mut self, step: Step, ledger: &mut Ledger, random: &mut Rng) {
@@ -76,13 +77,16 @@ impl Deployment {
             Step::Promote => {
                 sentinels.send_promotion();
                 redis.kill_links(heir, ledger);
-                if !self.handed_over {
+                if !self.handed_over && self.redis.nodes[heir].is_replica() {
                     self.promote(ledger);
                 }
             }
             Step::Commit => sentinels.commit(),
             Step::Switch => {
                 sentinels.switch();
+                if !(sentinels.is_cut_off() || ledger.has(Feature::NoEvents)) {
+                    ledger.facts.moved_elsewhere = Some((subject, ledger.now));
+                }
                 self.handed_over = false;
             }
             Step::Abort => sentinels.abort(),
@@ -90,13 +94,28 @@ impl Deployment {
                 redis.kill_links(subject, ledger);
                 redis.follow(subject, ledger);
             }
-            Step::StallControl(_) | Step::StallWorker(_) => {}
+            Step::Pause(paused) => {
+                redis.nodes[subject].paused = paused;
+                redis.serve_node(subject, ledger);
+            }
+            Step::Repoint => {
+                redis.unblock_all(subject, ledger);
+                redis.follow(subject, ledger);
+                redis.nodes[subject].paused = false;
+                redis.serve_node(subject, ledger);
+                if !ledger.has(Feature::NoEvents) {
+                    ledger.facts.moved_elsewhere = Some((subject, ledger.now));
+                }
+            }
+            Step::Exhaust(exhausted) => redis.exhausted = exhausted,
+            Step::Notify(_) | Step::StallControl(_) | Step::StallWorker(_) => {}
         }
     }
 
     /// Makes the heir the master, and has the other replicas follow it.
     fn promote(&mut self, ledger: &mut Ledger) {
         self.redis.nodes.promote(self.heir);
+        ledger.facts.moved_elsewhere = None;
         self.redis.note_promotion(self.subject, ledger);
         if let Some(until) = self.exposed_until {
             ledger.expose(until, self.heir);

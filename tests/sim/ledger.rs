@@ -53,6 +53,10 @@ pub struct Facts {
     /// A master has given way by its own FAILOVER.
     pub handed_over: bool,
     pub descriptors_ran_short: bool,
+    /// The former master, and since when another proxy may have acknowledged writes on the next.
+    pub moved_elsewhere: Option<(usize, Time)>,
+    /// When the keys that clients watch last changed.
+    pub produced_at: Option<Time>,
     /// A client that may do so has sent a CLIENT KILL that names no id.
     pub killed_by_type: bool,
     pub scripts_flushed: bool,
@@ -102,7 +106,9 @@ pub struct Record {
     pub copies: u8,
     /// A node refused it for being a replica, or for loading.
     pub bounced: bool,
-    /// The length of the stream when its XREAD first blocked.
+    /// It was last read on a former master, though it came after a write on the next.
+    pub stale: bool,
+    /// The length of the stream when its XREAD first blocked, or when its WATCH ran.
     pub anchor: Option<usize>,
     pub told: Told,
 }

@@ -21,6 +21,8 @@ pub struct Node {
     pub health: Health,
     /// It reaches no other node.
     pub isolated: bool,
+    /// CLIENT PAUSE WRITE.
+    pub paused: bool,
     /// The digests of the loaded scripts, which are not replicated.
     pub scripts: Vec<String>,
     replica_of: Option<usize>,
@@ -84,6 +86,7 @@ impl Nodes {
         let node = |at: usize| Node {
             health: Health::Up,
             isolated: false,
+            paused: false,
             scripts: Vec::new(),
             replica_of: (at > 0).then_some(0),
             run_id: at as u64,
@@ -184,8 +187,8 @@ impl Nodes {
                 parent: node.parent.map(|(id, end)| (id.to_string(), end as u64)),
             }),
             acknowledging: self.acknowledging(at, 0) as u32,
-            empty: false,
-            lacks: None,
+            upstream: node.replica_of.map(address),
+            ..NodeReport::default()
         }))
     }
 }

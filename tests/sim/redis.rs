@@ -5,10 +5,11 @@ mod commands;
 mod connection;
 
 use fastrand::Rng;
+use masterline::discovery::Connections;
 use masterline::topology::Topology;
 
 use self::commands::Outcome;
-pub use self::commands::{SCRIPTS, digest};
+pub use self::commands::{SCRIPTS, digest, info};
 use self::connection::Connection;
 use crate::clock::{self, Time};
 use crate::ledger::{Apps, Ledger, Listener};
@@ -19,6 +20,13 @@ use crate::wire::Peer;
 
 pub struct Redis {
     pub nodes: Nodes,
+    /// The nodes are at `maxmemory`.
+    pub exhausted: bool,
+    slots: Option<usize>,
+    /// INFO tells discovery of the slots.
+    shows_slots: bool,
+    /// A pause may catch writes in flight, since the proxy does not hear the notice before it.
+    pauses_blindly: bool,
     connections: Vec<Connection>,
     random: Rng,
     /// How many more links may break just after a write has run, or in the middle of a reply.
@@ -32,6 +40,10 @@ impl Redis {
         let breaks = ledger.has(Feature::BrokenLinks);
         Self {
             nodes: Nodes::new(ledger.scenario.nodes),
+            exhausted: false,
+            slots: ledger.scenario.slots,
+            shows_slots: random.u8(..4) > 0,
+            pauses_blindly: ledger.has(Feature::NoFleet),
             connections: Vec::new(),
             breaks_left: if breaks { random.usize(..6) } else { 0 },
             random,
@@ -44,11 +56,35 @@ impl Redis {
         self.connections.len()
     }
 
-    pub fn accept(&mut self, peer: Peer, node: usize, listener: Listener, ledger: &Ledger) {
+    pub fn accept(&mut self, peer: Peer, node: usize, listener: Listener, ledger: &mut Ledger) {
         let link = self.next_link();
         clock::trace(ledger.now, || format!("link {link} to node {node}"));
         let password = ledger.has(Feature::Password);
         (self.connections).push(Connection::new(link, peer, node, listener, password));
+        if self
+            .slots
+            .is_some_and(|slots| self.open_on(node).len() > slots)
+        {
+            self.connections[link].push("-ERR max number of clients reached\r\n");
+            self.connections[link].sever(Apps::MAX, true, ledger);
+        }
+    }
+
+    pub fn connections_of(&self, node: usize) -> Option<Connections> {
+        let limit = self.slots.filter(|_| self.shows_slots)? as u32;
+        let open = self.open_on(node).len() as u32;
+        Some(Connections { open, limit })
+    }
+
+    /// Whether a node is out of memory or of slots, or has paused writes without warning.
+    pub fn is_strained(&self) -> bool {
+        let strained = |node: usize| {
+            let full = self
+                .slots
+                .is_some_and(|slots| self.open_on(node).len() >= slots);
+            full || (self.nodes[node].paused && self.pauses_blindly)
+        };
+        self.exhausted || (0..self.nodes.count()).any(strained)
     }
 
     pub fn take_timers(&mut self) -> Vec<(Time, usize)> {
@@ -80,7 +116,12 @@ impl Redis {
         }
         connection.begin_batch();
         while let Some(request) = self.connections[link].next_request() {
-            let offset = self.connections[link].offset;
+            let connection = &mut self.connections[link];
+            if self.nodes[connection.node].paused && connection.may_replicate(&request) {
+                connection.put_back(request);
+                break;
+            }
+            let offset = connection.offset;
             let reply = match self.execute(link, &request, ledger) {
                 Outcome::Reply(reply) => reply,
                 Outcome::Block(blocked) => {
@@ -179,9 +220,10 @@ impl Redis {
     /// Adds an element to the list and an entry to the stream, and changes every tracked key.
     pub fn produce(&mut self, ledger: &mut Ledger) {
         let master = self.nodes.master();
-        if self.nodes[master].health != Health::Up {
+        if self.nodes[master].health != Health::Up || self.nodes[master].paused {
             return;
         }
+        ledger.facts.produced_at = Some(ledger.now);
         let element = ledger.deliveries.new_element();
         self.nodes[master].apply(Change::Push(element));
         self.nodes[master].apply(Change::Append);

@@ -70,11 +70,15 @@ pub enum Feature {
     BrokenLinks,
     /// An ACL keeps Sentinel's events from the proxy.
     NoEvents,
+    /// An ACL keeps the proxy from the channels on which proxies meet.
+    NoFleet,
+    /// Each failover happens at `maxmemory`.
+    FullMemory,
 }
 
 /// One seed in six plays one of these ordinary applications. Their races need three or four
 /// features at once and little else, which chance would seldom bring together.
-const THEMES: [(&[Family], &[Feature]); 3] = [
+const THEMES: [(&[Family], &[Feature]); 4] = [
     // It starts its connections all at once, and some of them subscribe.
     (
         &[Family::Login, Family::PubSub, Family::PubSub],
@@ -87,6 +91,8 @@ const THEMES: [(&[Family], &[Feature]); 3] = [
     ),
     // It sends more than a socket takes.
     (&[Family::Plain], &[Feature::TightSockets]),
+    // It guards its transactions with WATCH, and thinks in between.
+    (&[Family::Transaction, Family::Transaction], &[]),
 ];
 
 #[derive(Clone, Debug)]
@@ -99,6 +105,8 @@ pub struct Scenario {
     /// The most clients that are connected at once.
     pub crowd: usize,
     pub descriptors: usize,
+    /// The nodes' `maxclients`, which runs short in place of the descriptors.
+    pub slots: Option<usize>,
     pub hold_timeout: Time,
     /// The longest that bytes travel to a node.
     pub latency: Time,
@@ -114,6 +122,8 @@ impl Feature {
             Self::Users | Self::ShortHold | Self::SeveralWorkers | Self::TightSockets => 25,
             Self::LargeValues => 10,
             Self::SmallLimits | Self::ReplyLimit => 6,
+            Self::NoFleet => 15,
+            Self::FullMemory => 3,
             Self::InlineRequests | Self::SlowReaders | Self::ReadListener => 15,
             Self::CloseInDoubt | Self::RemoteClients | Self::Drain | Self::Revocation => 10,
             Self::FewClients | Self::FewDescriptors | Self::Reload | Self::NoEvents => 6,
@@ -129,6 +139,7 @@ impl Scenario {
         };
         let features = (features.iter()).fold(0, |set, feature| set | 1 << *feature as u32);
         let has = |feature| features & 1 << feature as u32 != 0;
+        let slots = (has(Feature::FewDescriptors) && random.bool()).then(|| random.usize(8..16));
         let mut either = |feature, range, otherwise| match has(feature) {
             true => random.u64(range),
             false => otherwise,
@@ -137,7 +148,11 @@ impl Scenario {
             families,
             features,
             workers: either(Feature::SeveralWorkers, 2..4, 1) as usize,
-            descriptors: either(Feature::FewDescriptors, 8..16, 1000) as usize,
+            descriptors: match slots {
+                Some(_) => 1000,
+                None => either(Feature::FewDescriptors, 8..16, 1000) as usize,
+            },
+            slots,
             hold_timeout: either(Feature::ShortHold, 100 * MS..500 * MS, 10_000 * MS),
             latency: either(Feature::FarNodes, 200..2 * MS, 40),
             nodes: random.usize(2..=3),

@@ -32,6 +32,14 @@ pub enum Step {
     Abort,
     /// Sentinel makes it a replica, and kills its connections.
     Demote,
+    /// A switchover asks the proxies to hold, or calls that off.
+    Notify(bool),
+    /// It runs no write, or does so again.
+    Pause(bool),
+    /// A switchover makes it a replica, and ends its pause.
+    Repoint,
+    /// Every node is at `maxmemory` and refuses SUBSCRIBE, or no longer.
+    Exhaust(bool),
     StallControl(bool),
     StallWorker(bool),
 }
@@ -66,7 +74,12 @@ pub fn draw(scenario: &Scenario, random: &mut Rng) -> Vec<(Time, Act)> {
         }
     }
     let (steps, end) = (acts.len(), now + 20 * MS);
-    let produces = [Family::Pop, Family::Stream, Family::Tracking];
+    let produces = [
+        Family::Pop,
+        Family::Stream,
+        Family::Tracking,
+        Family::Transaction,
+    ];
     let produces = produces.iter().any(|one| scenario.families.contains(one));
     for flurry in 0..random.usize(4..12) {
         let mut now = match random.u8(..3) {
@@ -111,7 +124,33 @@ fn incident(scenario: &Scenario, first: bool, random: &mut Rng) -> Script {
     // With neither events nor timely polls, nothing is promised.
     let may_stall = !scenario.has(Feature::NoEvents);
     let span = any_scale(random, 256);
-    match random.u8(..24) {
+    let fence = [(0, Notify(true)), (3, Pause(true))];
+    let switchover = [&fence[..], &election, &[(1, Repoint)]].concat();
+    let announcement = [(span, Commit), (5, Switch), (5, Demote)];
+    match random.u8(..32) {
+        _ if scenario.has(Feature::FullMemory) => [
+            &[(0, Exhaust(true))],
+            &planned[..],
+            &[(8 * span, Exhaust(false))],
+        ]
+        .concat(),
+        24..27 => [&switchover[..], &announcement].concat(),
+        27 if may_stall => {
+            let stall = [StallControl, StallWorker][random.usize(..2)];
+            let mut script = [&switchover[..], &announcement].concat();
+            script.insert(
+                random.usize(7..=9),
+                (8 * any_scale(random, 128), stall(false)),
+            );
+            script.insert(random.usize(..5), (0, stall(true)));
+            script
+        }
+        // The leader gives up after the promotion, and another failover names the same node.
+        28 if may_stall => {
+            let again = [(0, Abort), (12 * span, Elect), (50, Select), (50, Promote)];
+            [&switchover[..], &[(5, CatchUp)], &again, &switch, &demotion].concat()
+        }
+        29 => [&fence[..], &[(span, Pause(false)), (0, Notify(false))]].concat(),
         0 | 1 => vec![(0, Elect), (span, Abort)],
         2 | 3 => {
             let crash = [(0, Expose(0)), (0, Become(Dead))];

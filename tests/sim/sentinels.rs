@@ -60,6 +60,7 @@ impl Sentinels {
 
     pub fn elect(&mut self) {
         self.progress = FailoverState::Leading;
+        self.emit(LEADER, Channel::TryFailover, None);
         self.emit(LEADER, Channel::ElectedLeader, None);
     }
 
@@ -68,7 +69,16 @@ impl Sentinels {
         self.emit(LEADER, Channel::SelectedReplica, self.selected);
     }
 
+    pub fn is_unannounced(&self) -> bool {
+        self.progress == FailoverState::Promoting
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.cut_off
+    }
+
     pub fn send_promotion(&mut self) {
+        self.progress = FailoverState::Promoting;
         self.emit(LEADER, Channel::PromotionSent, self.selected);
     }
 

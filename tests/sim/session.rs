@@ -38,7 +38,7 @@ pub enum User {
     Default,
     NoWait,
     NoPublish,
-    /// It may run neither CLIENT KILL nor CONFIG.
+    /// It may run neither CLIENT KILL, CLIENT LIST nor CONFIG.
     NoAdmin,
     /// Its password may be removed.
     Leaver,
@@ -78,7 +78,7 @@ impl Session {
             (None, _) => return Some("-NOAUTH Authentication required.\r\n"),
             (Some(User::NoWait), ["WAIT", ..]) => true,
             (Some(User::NoPublish), ["PUBLISH" | "SPUBLISH", ..]) => true,
-            (Some(User::NoAdmin), ["CONFIG", ..] | ["CLIENT", "KILL", ..]) => true,
+            (Some(User::NoAdmin), ["CONFIG", ..] | ["CLIENT", "KILL" | "LIST", ..]) => true,
             _ => false,
         };
         if forbidden {

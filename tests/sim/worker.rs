@@ -8,7 +8,7 @@ use masterline::policy::Policy;
 use masterline::pump::{Arrival, Pump, Token, Transport};
 use masterline::relay::{Event, Relay};
 use masterline::stats::{CloseReason, Gauges};
-use masterline::topology::Topology;
+use masterline::topology::{Leases, Topology};
 
 use crate::wire::{Bell, MemorySocket, Peer};
 
@@ -24,8 +24,8 @@ pub struct Worker {
 pub enum News {
     Client(Peer, Arrival),
     Dialled(Token, Option<Peer>),
-    /// Discovery has published a topology or a lease. It carries the start of the latest lease.
-    Feed(Option<Instant>),
+    /// Discovery has published a topology or a lease.
+    Feed(Leases),
     Mail,
     Policy(Policy),
     Drain,
@@ -105,8 +105,7 @@ impl Worker {
                 pump.handle_dialled(io, token, socket);
                 pump.relay().check_invariants();
             }
-            News::Feed(Some(lease)) => pump.synced_relay(io).handle_lease(lease),
-            News::Feed(None) => {}
+            News::Feed(leases) => pump.synced_relay(io).handle_leases(leases),
             News::Mail => pump.synced_relay(io).handle_mail(),
             News::Policy(policy) => pump.synced_relay(io).set_policy(policy),
             News::Drain => pump.synced_relay(io).drain(),

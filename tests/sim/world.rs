@@ -3,9 +3,12 @@
 //! A worker gets a turn only when the real one would: for a socket that woke, for news, for work
 //! that it has left over, or at its alarm. So a lost wake-up leaves a request unanswered.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use masterline::discovery::Input;
+use masterline::fleet::Notice;
 use masterline::pump::Token;
 use masterline::relay::Event;
 use masterline::topology::{Gate, Topology};
@@ -236,7 +239,9 @@ impl World {
                 .proxy
                 .descriptors_taken()
                 .max(taken + self.dials.len() - dials);
-            self.ledger.facts.descriptors_ran_short |= 2 * peak >= self.ledger.scenario.descriptors;
+            let scenario = &self.ledger.scenario;
+            let limit = scenario.slots.unwrap_or(scenario.descriptors);
+            self.ledger.facts.descriptors_ran_short |= 2 * peak >= limit;
             self.note_trouble();
         }
     }
@@ -249,7 +254,7 @@ impl World {
             let end = End::Link(redis.next_link());
             let peer = Peer::new(end, shape, &self.stirred, self.random.u64(..));
             let listener = self.proxy.listener_of(worker);
-            redis.accept(peer.clone(), node, listener, &self.ledger);
+            redis.accept(peer.clone(), node, listener, &mut self.ledger);
             peer
         });
         self.proxy.worker(worker).tell(News::Dialled(token, peer));
@@ -258,8 +263,8 @@ impl World {
     fn run_control(&mut self) {
         let former = std::sync::Arc::clone(self.control.topology());
         if self.control.step(self.ledger.now) {
-            let lease = self.control.lease();
-            self.proxy.broadcast(|| News::Feed(lease));
+            let leases = self.control.leases();
+            self.proxy.broadcast(|| News::Feed(leases));
             self.note_topology(&former);
         }
         self.collect_answers();
@@ -267,8 +272,7 @@ impl World {
     }
 
     fn collect_answers(&mut self) {
-        let (sentinels, nodes) = (&self.deployment.sentinels, &self.deployment.redis.nodes);
-        self.control.collect_answers(sentinels, nodes);
+        (self.control).collect_answers(&self.deployment.sentinels, &self.deployment.redis);
     }
 
     fn note_topology(&mut self, former: &Topology) {
@@ -277,6 +281,17 @@ impl World {
         if former.master.is_some() && generation(former) != generation(topology) {
             self.ledger.troubles.note_switch(now);
             self.ledger.count("switch");
+            if self.deployment.sentinels.is_unannounced() {
+                self.ledger.count("followed early");
+            }
+        }
+        let troubles = &mut self.ledger.troubles;
+        if let Some(span) = troubles.set_publishers_held(topology.awaits_subscribers, now) {
+            let unaided = troubles.upset(Listener::Write, 0) || self.ledger.has(Feature::NoFleet);
+            assert!(
+                span < 900 * MS || unaided,
+                "publishers were held without cause"
+            );
         }
         if (former.replicas.iter()).any(|replica| !topology.replicas.contains(replica)) {
             self.ledger.troubles.note_break(Listener::Read, now);
@@ -289,7 +304,9 @@ impl World {
     fn is_serving(&self) -> bool {
         let topology = self.control.topology();
         let elected = topology.master.as_ref().map(|it| nodes::index(&it.address));
-        topology.gate == Gate::Open && elected == Some(self.deployment.redis.nodes.master())
+        topology.gate == Gate::Open
+            && !topology.forewarned
+            && elected == Some(self.deployment.redis.nodes.master())
     }
 
     fn note_trouble(&mut self) {
@@ -330,6 +347,8 @@ impl World {
 
     fn take_step(&mut self, step: Step) {
         match step {
+            Step::Notify(true) => self.control.notify(Notice::Hold(Duration::from_secs(1))),
+            Step::Notify(false) => self.control.notify(Notice::Release),
             Step::StallControl(stalled) => {
                 self.control_stalled = stalled;
                 self.agenda.add(self.ledger.now, Task::Control);

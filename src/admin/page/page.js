@@ -7,7 +7,7 @@
  *   master: string?, epoch: number?, master_down: boolean, leading: boolean, problem: string?}} Sentinel
  * @typedef {{phase: string, offset_seconds: number, duration_seconds: number}} Phase
  * @typedef {{offset_seconds: number, sentinel: string, name: string, detail: string}} Heard
- * @typedef {{held: number, resent: number, in_doubt: number, expired: number, abandoned: number}} Cost
+ * @typedef {{held: number, resent: number, in_doubt: number, expired: number, abandoned: number, watches_lost: number}} Cost
  * @typedef {{outcome: "lossless" | "unknown"} | {outcome: "at_most", bytes: number}} Verdict
  * @typedef {{number: number, kind: keyof typeof KINDS, started: number, duration_seconds: number,
  *   from: string, to: string, epoch: number, phases: Phase[], events: Heard[],
@@ -223,6 +223,7 @@ function costs(cost) {
     figure("In doubt", cost.in_doubt, "warn"),
     figure("Expired", cost.expired, "bad"),
     figure("Abandoned", cost.abandoned, "warn"),
+    figure("WATCH lost", cost.watches_lost, "warn"),
   );
 }
 

@@ -112,9 +112,9 @@ impl Node {
                 offset: self.writes.len() as u64,
                 parent: self.parent.map(|(id, end)| (id.to_string(), end)),
             }),
-            acknowledging: 0,
             empty: open && self.writes.is_empty(),
-            lacks: None,
+            upstream: self.replica_of.filter(|_| open).map(node_address),
+            ..NodeReport::default()
         })
     }
 }

@@ -354,7 +354,7 @@ impl World {
                 };
                 (model.health, report)
             }
-            Action::Probe { node, asked } => {
+            Action::Probe { node, asked, .. } => {
                 let model = &self.nodes[index(&node)];
                 let probe = Input::Probe {
                     node,

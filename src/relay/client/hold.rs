@@ -85,6 +85,11 @@ impl Hold {
         self.retry_at = Some(now + RETRY_AFTER);
     }
 
+    /// Each try costs a new connection, so the more clients that make one, the longer each waits.
+    pub fn back_off_among(&mut self, clients: usize, now: Instant) {
+        self.retry_at = Some(now + 4 * RETRY_AFTER + Duration::from_millis(clients as u64));
+    }
+
     /// When its refused request may be sent again, if that is yet to come.
     #[inline]
     pub fn retry_at(&self, now: Instant) -> Option<Instant> {

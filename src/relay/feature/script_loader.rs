@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::script_library::{Script, hash};
 use crate::relay::context::Context;
+use crate::relay::errors;
 use crate::relay::pool::{Lane, Pool, Service};
 use crate::relay::schedule::{Stall, WaitFor};
 use crate::relay::shared::Shared;
@@ -100,7 +101,7 @@ impl ScriptLoader {
                 ..Profile::default()
             });
             let link = pool.shared_link(profile, Lane::General, upstream, cx);
-            starved += usize::from(link == Err(Stall::Held(WaitFor::Descriptor)));
+            starved += usize::from(link.is_err_and(|it| errors::shortage(it).is_some()));
             let Ok(link) = link else {
                 waiting.push(scripts);
                 continue;

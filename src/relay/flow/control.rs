@@ -1,24 +1,22 @@
-//! What happens without a request or its reply: news from discovery and from other workers, the
-//! guard's verdicts, and the passing of time.
+//! What happens without a request or its reply: leases, news from other workers, the guard's
+//! verdicts, and the passing of time.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::relay::client::{Client, WithheldReply};
-use crate::relay::feature::{RemoteOp, read_only, wait};
+use crate::relay::client::WithheldReply;
+use crate::relay::feature::{RemoteOp, wait};
 use crate::relay::handshake;
 use crate::relay::key::{ClientKey, LinkKey, ProfileKey};
 use crate::relay::link_health::{self, Conditions, Upkeep};
 use crate::relay::plan::Planner;
-use crate::relay::pool::{Lane, Loss, Phase, Use};
+use crate::relay::pool::{Lane, Loss, Use};
 use crate::relay::safety::{self, Confirmed, fate};
 use crate::relay::schedule::WaitFor;
-use crate::relay::upstream::Handover;
 use crate::relay::{Event, Relay};
 use crate::session::Needs;
 use crate::stats::{CloseReason, Gauges};
 use crate::timing::STRAGGLERS;
-use crate::topology::{Cost, Master, Topology};
+use crate::topology::{Cost, Leases};
 
 /// A client past its backlog limit is closed once it has read nothing for this long.
 const STUCK: Duration = Duration::from_millis(500);
@@ -29,6 +27,15 @@ impl Relay {
         let now = self.cx.now;
         if now >= self.sweeps.due() {
             self.sweep();
+        }
+        if self
+            .cx
+            .schedule
+            .chores()
+            .due()
+            .is_some_and(|due| due <= now)
+        {
+            self.do_chores();
         }
         self.cx.schedule.wake_due(now);
         let outage = self.upstream.outage_mut();
@@ -45,8 +52,7 @@ impl Relay {
                 self.settle();
             }
         }
-        self.handover
-            .report_if_resumed(&mut self.upstream, &mut self.cx);
+        (self.handover).advance(&self.pool, &mut self.upstream, &mut self.cx);
         if self.loader.is_loading() && self.upstream.master_allows(Needs::default()) {
             self.loader
                 .advance(&mut self.pool, &self.upstream, &mut self.cx);
@@ -54,41 +60,13 @@ impl Relay {
         self.settle();
     }
 
-    pub(crate) fn set_topology(&mut self, topology: Arc<Topology>) {
-        let former = self.upstream.set_topology(topology);
-        self.sweeps.note_activity();
-        self.cursors.set_generation(self.upstream.generation());
-        if let Some(master) = former
-            .master
-            .as_ref()
-            .filter(|it| it.generation != self.upstream.generation())
-        {
-            self.switch(master);
+    /// Discovery's answer to [`crate::topology::Signal::LeaseWanted`]. Set the topology that came
+    /// with it first.
+    pub fn handle_leases(&mut self, leases: Leases) {
+        (self.safety).handle_leases(leases, &mut self.clients, &self.upstream, &mut self.cx);
+        for key in self.safety.take_leased_links(&mut self.pool, &mut self.cx) {
+            self.take_input(key, true);
         }
-        self.follow_guard();
-        let topology = self.upstream.topology();
-        if former.gate != topology.gate || former.master != topology.master {
-            self.upstream.outage_mut().note_reached(&mut self.cx);
-            self.handover.recover(&mut self.upstream, &mut self.cx);
-            for key in self.pool.open_where(|_| !self.upstream.is_open()) {
-                fate::unsend(&mut self.pool[key], &mut self.clients, &mut self.cx);
-                self.pace(key);
-            }
-        }
-        self.safety
-            .release_leased(&mut self.clients, &self.upstream, &mut self.cx);
-        if self.policy.read_only {
-            self.follow_replicas();
-        }
-        self.cx.schedule.wake_all();
-        self.settle();
-    }
-
-    /// Discovery's answer to [`crate::topology::Signal::LeaseWanted`]: it had found no promotion by
-    /// this time. Set the topology that came with it first.
-    pub fn handle_lease(&mut self, at: Instant) {
-        self.safety
-            .handle_lease(at, &mut self.clients, &self.upstream, &mut self.cx);
         self.settle();
     }
 
@@ -231,97 +209,7 @@ impl Relay {
         }
     }
 
-    fn switch(&mut self, former: &Master) {
-        self.handover.report(&mut self.upstream, &mut self.cx);
-        let successor = self
-            .upstream
-            .topology()
-            .master
-            .as_ref()
-            .filter(|it| it.generation == former.generation + 1);
-        let survived_until = successor.and_then(|master| master.survived_until);
-        for key in self.safety.withholding() {
-            if let Some(client) = self.clients.get_mut(key) {
-                self.safety.release(
-                    client,
-                    |reply| Some(reply.answered_at) <= survived_until,
-                    &mut self.cx,
-                );
-                self.fail_withheld(key, |_| true);
-            }
-        }
-        self.run_teardown();
-        let acknowledged_at = self.safety.take_last_acknowledged();
-        for key in self.pool.open_where(|link| link.node().is_master) {
-            let Some(reader) = self.pool[key]
-                .framer()
-                .stream()
-                .and_then(|stream| stream.to)
-            else {
-                self.pool.close(key, Loss::Switched, &mut self.cx);
-                continue;
-            };
-            // Cutting a reply short would cost its client the connection.
-            self.pool.set_phase(
-                key,
-                Phase::Finishing(self.cx.now + STRAGGLERS),
-                &mut self.cx,
-            );
-            self.recall(key, Loss::Switched, |entry| entry.client() != Some(reader));
-        }
-        self.run_teardown();
-        for client in self.clients.values_mut() {
-            client
-                .writes_mut()
-                .handle_switch(acknowledged_at <= survived_until);
-            client.hold().retry_now();
-        }
-        self.upstream.outage_mut().stop_failing();
-        self.upstream.outage_mut().note_reached(&mut self.cx);
-        let subscribers = self
-            .clients
-            .values()
-            .filter(|client| client.session().is_subscribed());
-        self.handover = Handover::begin(subscribers.map(Client::key).collect(), self.cx.now);
-        if !self.policy.read_only {
-            self.handover
-                .open_account(&self.upstream, acknowledged_at, self.cx.now);
-        }
-        self.reply_limit.handle_switch();
-        self.loader.mark_stale(&mut self.cx);
-        // Starts on the scripts before any request needs them.
-        let _ = self.loader.await_loaded(&self.upstream);
-    }
-
-    /// Moves clients off the nodes that they should leave, and onto replicas that have come.
-    fn follow_replicas(&mut self) {
-        let replicas = self.upstream.replicas();
-        let should_leave =
-            |replica: &Option<Arc<_>>| replica.as_ref().is_some_and(|it| !replicas.is_usable(it));
-        for client in self.clients.values_mut() {
-            // A tracker and the client that it redirects to must come together again.
-            let paired = self.ids.is_sought(client.key())
-                || (client.session().tracking()).is_some_and(|it| it.redirect().is_some());
-            if paired
-                || client.route().own().is_none()
-                || should_leave(&self.pool.profile_of(client).replica)
-            {
-                read_only::place(client, &mut self.pool, &self.upstream);
-            }
-            if paired {
-                self.cx.schedule.wake(client.key());
-            }
-        }
-        for key in self
-            .pool
-            .open_where(|link| should_leave(&self.pool.link_profile(link.key()).replica))
-        {
-            self.pool.close(key, Loss::Dropped, &mut self.cx);
-        }
-        self.cx.schedule.wake_all();
-    }
-
-    fn fail_withheld(&mut self, key: ClientKey, lost: impl Fn(&WithheldReply) -> bool) {
+    pub(super) fn fail_withheld(&mut self, key: ClientKey, lost: impl Fn(&WithheldReply) -> bool) {
         safety::fail_withheld(
             key,
             lost,
@@ -355,8 +243,11 @@ impl Relay {
         let conditions = Conditions {
             recheck_wait: slow && self.safety.guard().is_armed(),
             gate_open: self.upstream.is_open(),
-            short_of_descriptors: self.pool.is_short_of_descriptors(),
+            gate_shut: !self.upstream.master_allows(Needs::default()),
+            short_of_room: self.pool.is_short_of_room(),
         };
+        self.pool.capacity_mut().age(self.cx.now);
+        self.pool.ask_for_room(&mut self.cx);
         for key in self.pool.open_where(|_| true) {
             unsettled |= self.sweep_link(key, conditions);
         }

@@ -2,6 +2,7 @@
 
 use crate::command::Class;
 use crate::relay::client::{FirstLogin, Life, Stage};
+use crate::relay::errors;
 use crate::relay::feature::{Admission, Rewriter, read_only};
 use crate::relay::handshake::{self, Hello, Replayed};
 use crate::relay::key::{ClientKey, LinkKey, ProfileKey};
@@ -128,22 +129,22 @@ impl Relay {
             }
             Stall::Reply | Stall::Link(_) => false,
         };
-        if !due || !client.session().is_present() {
+        let rewatches = client.session().carries_watch() && self.upstream.is_open();
+        if !due || !(client.session().is_present() || rewatches) {
             return;
         }
         if client.life() != Life::Open {
             // The client is leaving, so publishers need not wait for it.
             return self.handover.note_restored(key, &mut self.cx);
         }
-        let link = match self
-            .upstream
-            .allows(self.pool.profile_of(client), Needs::default())
-        {
-            true => self.own_link(key, profile, false),
-            false => Err(Stall::Held(WaitFor::Master)),
+        let allowed = (self.upstream).allows(self.pool.profile_of(client), Needs::default());
+        let link = match self.clients[key].hold().retry_at(self.cx.now) {
+            _ if !allowed => Err(Stall::Held(WaitFor::Master)),
+            Some(time) => return self.cx.schedule.set_alarm(key, time),
+            None => self.own_link(key, profile, false),
         };
         match link {
-            Err(Stall::Held(WaitFor::Descriptor)) => {
+            Err(stall) if errors::shortage(stall).is_some() => {
                 self.clients[key].close(CloseReason::ClientLimit, &mut self.cx)
             }
             Err(stall @ Stall::Held(_)) => self.cx.schedule.wait(key, stall),
@@ -229,6 +230,17 @@ impl Relay {
             return;
         };
         let (profile, usage) = (self.pool[key].profile(), self.pool[key].usage());
+        let owner = self.pool[key].owner();
+        let private = owner.is_some() && !self.pool.link_profile(key).owes_login();
+        if error == ServerError::MaxClients && private && self.pool[key].node().is_master {
+            return self.pool.handle_turned_away(key, &mut self.cx);
+        }
+        if let Some(owner) = owner.filter(|_| error == ServerError::OutOfMemory) {
+            self.handover.excuse(owner);
+            (self.clients[owner].hold()).back_off_among(self.handover.excused(), self.cx.now);
+            (self.cx.schedule).emit(Event::HandshakeRefused(error::loggable(answer)));
+            return self.pool.close(key, Loss::Dropped, &mut self.cx);
+        }
         let loss = if error.is_transient() || usage == Use::Admission {
             Loss::Broken
         } else {
@@ -240,7 +252,7 @@ impl Relay {
             self.upstream.outage_mut().note_busy(profile, answer);
             return self.evacuate(profile);
         }
-        let owner = self.pool[key].owner().map(|owner| &mut self.clients[owner]);
+        let owner = owner.map(|owner| &mut self.clients[owner]);
         let login = owner.as_ref().and_then(|it| {
             it.exclusive()
                 .filter(|head| head.stage() == Stage::Unsent)?
@@ -315,7 +327,15 @@ impl Relay {
             }
             if replayed == Replayed::Whole {
                 self.ids.locate(client.key(), Some(link), cx);
-                self.handover.note_restored(client.key(), cx);
+                let (owner, master) = (client.key(), self.upstream.topology().master.as_ref());
+                if (self.handover).is_overdue(
+                    owner,
+                    master.and_then(|it| it.subscribers_due),
+                    cx.now,
+                ) {
+                    self.clients[owner].close(CloseReason::MissedMessages, cx);
+                }
+                self.handover.note_restored(owner, cx);
             }
         }
         // A node may yet refuse the replay, and the next dial must then wait longer.

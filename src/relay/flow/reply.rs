@@ -4,7 +4,7 @@ use crate::buffer::{Buffer, LARGE};
 use crate::command::Class;
 use crate::relay::backpressure::{self, Pace, Room};
 use crate::relay::client::Stage;
-use crate::relay::feature::wait;
+use crate::relay::feature::{role, wait, watches};
 use crate::relay::key::{ClientKey, LinkKey};
 use crate::relay::pool::{
     self, Aux, Flags, Frame, Lane, Loss, Mode, Origin, Phase, Sent, Service, Stream, Use,
@@ -12,7 +12,7 @@ use crate::relay::pool::{
 use crate::relay::safety::fate;
 use crate::relay::safety::refusal::{self, Expectation, Refusal};
 use crate::relay::schedule::WaitFor;
-use crate::relay::{Event, Relay, handshake, login};
+use crate::relay::{Event, Relay, errors, handshake, login};
 use crate::resp::error::{self, ServerError};
 use crate::resp::request::Request;
 use crate::resp::{reply, write};
@@ -26,14 +26,20 @@ const STREAMED: &[u8] = b"+\r\n";
 impl Relay {
     /// Handles what was read into [`Relay::link_input`].
     pub(crate) fn handle_link_read(&mut self, key: LinkKey, length: usize) {
+        let fresh = length > 0 && !self.safety.defers_input(&mut self.pool[key], &mut self.cx);
+        self.take_input(key, fresh);
+    }
+
+    /// `fresh` says that the input has bytes to look at.
+    pub(super) fn take_input(&mut self, key: LinkKey, fresh: bool) {
         let mut input = self.pool[key].lend_input();
-        let mut whole = length > 0;
+        let mut whole = fresh;
         while whole && !input.is_empty() && !self.pool[key].is_closed() {
             whole = self.pass_run(key, &mut input) || self.take_frame(key, &mut input);
             self.run_teardown();
         }
         self.pool[key].return_input(input, &mut self.cx);
-        if length > 0 && !self.pool[key].is_closed() {
+        if fresh && !self.pool[key].is_closed() {
             self.after_read(key);
         }
         self.settle();
@@ -285,7 +291,7 @@ impl Relay {
             .filter(|&client| !self.clients[client].is_closed());
         match (entry.origin, client) {
             (Origin::Client(sent), Some(client)) => {
-                match (self.refusal(sent, answer), sent.mode) {
+                match (self.refusal(key, sent, answer), sent.mode) {
                     (Some(refusal), _) => self.on_refusal(key, sent, refusal, answer),
                     (None, Mode::Exclusive) => self.on_exclusive_reply(key, sent, answer, streamed),
                     (None, _) => self.on_plain_reply(key, sent, answer, streamed),
@@ -327,6 +333,9 @@ impl Relay {
                 self.note_loading(key)
             }
             Aux::RefusalTest => client.cancel_retry(&mut self.cx),
+            Aux::Snapshot => {
+                watches::handle_reply(client, key, answer, &mut self.pool, &mut self.cx)
+            }
         }
     }
 
@@ -335,6 +344,11 @@ impl Relay {
         match service {
             Service::Setup => self.on_setup(key, answer),
             Service::Requeue if error::is_transient(answer) => self.on_setup(key, answer),
+            Service::Compare => {
+                if let Some(owner) = self.pool[key].owner() {
+                    watches::handle_reply(&mut self.clients[owner], key, answer, &mut self.pool, cx)
+                }
+            }
             Service::Hello => self.on_hello(key, answer),
             // A refusal leaves the role to discovery.
             Service::Role if handshake::fits_role(answer, &self.pool[key]) == Some(false) => {
@@ -363,7 +377,13 @@ impl Relay {
         }
     }
 
-    fn refusal(&self, sent: Sent, answer: &[u8]) -> Option<Refusal> {
+    fn refusal(&self, key: LinkKey, sent: Sent, answer: &[u8]) -> Option<Refusal> {
+        if sent.flags.contains(Flags::NAMES_ROLE) && !sent.writes() && !self.policy.read_only {
+            let queued = self.clients[sent.client].session().queued();
+            if role::says_replica(self.pool[key].log().head_request(), queued, answer) {
+                return Some(Refusal::Replica);
+            }
+        }
         let new_master = self
             .handover
             .is_younger_than(self.upstream.topology().hold_timeout, self.cx.now);
@@ -382,7 +402,14 @@ impl Relay {
         let (client, cx) = (&mut self.clients[sent.client], &mut self.cx);
         client.outbox_mut().begin_retry();
         client.set_aside(sent, self.pool[key].log().head_request());
-        if !sent.is_muted() {
+        if !sent.is_muted() && reply::last_error(answer, sent.preface).is_none() {
+            // Should the retry be called off, the client must still not hear of a replica.
+            let request = self.pool[key].log().head_request();
+            client.push_reply(
+                &errors::failure(request, sent.preface, errors::NO_MASTER),
+                cx,
+            );
+        } else if !sent.is_muted() {
             client.push_reply(answer, cx);
         }
         let ran = sent.mode != Mode::Queued && client.session().transaction().is_none();
@@ -723,11 +750,12 @@ impl Relay {
         let (usage, profile, drained) = (link.usage(), link.profile(), link.log().is_empty());
         match (link.phase(), usage) {
             (Phase::Handshake, _) => {
-                self.pool.note_answer(key);
+                self.pool.note_answer(key, cx);
                 drained.then(|| self.finish_handshake(key));
             }
             _ if !drained => {}
             (Phase::Retiring, _) => return self.pool.close(key, Loss::Dropped, cx),
+            (Phase::Parting, _) => return self.pool.close(key, Loss::Switched, cx),
             (_, Use::Owned(owned)) if !self.clients[owned.client()].inbox().is_empty() => {
                 cx.schedule.wake(owned.client())
             }
@@ -752,6 +780,7 @@ impl Relay {
 /// Whether a reply may be passed on before all of it has come.
 fn may_stream(sent: Sent, session: &Session) -> bool {
     match (sent.mode, sent.command.class()) {
+        _ if sent.flags.contains(Flags::NAMES_ROLE) && !sent.writes() => false,
         (Mode::Plain, _) => true,
         (Mode::Queued | Mode::SetInfo, _) => false,
         (Mode::Exclusive, Class::Exec) => {

@@ -6,7 +6,7 @@ use crate::command::{Class, Traits};
 use crate::relay::Relay;
 use crate::relay::client::{Life, Patience, Terms, Verdict};
 use crate::relay::errors::{self, LOADING, NO_MASTER};
-use crate::relay::feature::{Admission, Judgement, Rewriter, read_only, wait};
+use crate::relay::feature::{Admission, Judgement, Rewriter, read_only, wait, watches};
 use crate::relay::key::{ClientKey, LinkKey};
 use crate::relay::plan::Job;
 use crate::relay::pool::{Aux, Flags, Mode, Sent};
@@ -25,6 +25,14 @@ impl Relay {
     /// just refused a link that the client may be waiting for.
     pub(in crate::relay) fn dispatch(&mut self, key: ClientKey, busy: Option<&[u8]>) {
         self.cx.schedule.stop_waiting(key);
+        if self.clients[key].has_session() && !self.policy.read_only {
+            watches::advance(
+                &mut self.clients[key],
+                &mut self.pool,
+                &self.upstream,
+                &mut self.cx,
+            );
+        }
         let mut outcome = self.ids.await_kill(&mut self.clients[key], &mut self.cx);
         let stall = loop {
             self.run_teardown();
@@ -237,6 +245,9 @@ impl Relay {
         {
             return Err(Stall::Held(WaitFor::Master));
         }
+        if (client.has_session() || job.mode == Mode::Exclusive) && !self.policy.read_only {
+            watches::pass(client, job, &self.upstream)?;
+        }
         if let Some(time) = client.hold().retry_at(now) {
             self.cx.schedule.set_alarm(key, time);
             return Err(Stall::Held(WaitFor::Retry));
@@ -245,12 +256,12 @@ impl Relay {
             self.loader.await_loaded(&self.upstream)?;
         }
         if (job.needs.publishes || job.needs.scripts)
-            && let Some(time) = self.handover.publishers_wait_until(now)
+            && self.upstream.topology().awaits_subscribers
+            && !self.policy.read_only
             && (job.needs.publishes
                 || job.command.has(Traits::CALLS_FUNCTION)
                 || self.shared.scripts().may_publish())
         {
-            self.cx.schedule.set_alarm(key, time);
             return Err(Stall::Held(WaitFor::Subscribers));
         }
         Ok(())
@@ -422,6 +433,7 @@ impl Relay {
     fn on_send(&mut self, key: ClientKey, job: &Job) -> Sent {
         let (client, mut sent) = (&mut self.clients[key], job.sent(key));
         self.planner.count_preface(job, &mut self.cx.stats);
+        self.safety.note_request(&mut self.cx);
         match job.class() {
             Class::Scan { .. } => self.cursors.note_scan(),
             Class::Wait if job.mode == Mode::Plain => _ = client.writes_mut().end_wait(false),
@@ -451,11 +463,7 @@ impl Relay {
         busy: Option<&[u8]>,
     ) -> Result<(), Stall> {
         let (client, cx) = (&mut self.clients[key], &mut self.cx);
-        let refusal = match stall {
-            Stall::Held(WaitFor::Descriptor) => Some(errors::NO_DESCRIPTOR),
-            _ => busy.filter(|_| !job.changes_session()),
-        };
-        if let Some(error) = refusal {
+        if let Some(error) = errors::shortage(stall).or(busy.filter(|_| !job.changes_session())) {
             self.fail(key, job, error, CloseReason::ClientLimit)?;
             self.clients[key].poison(false);
             return Ok(());
@@ -621,12 +629,8 @@ impl Relay {
             return self.hold(key, &job, stall, None);
         }
         let due = client.hold().begin(self.cx.now) + self.upstream.topology().hold_timeout;
-        match stall {
-            Stall::Held(WaitFor::Descriptor) => client.refuse(
-                CloseReason::ClientLimit,
-                errors::NO_DESCRIPTOR,
-                &mut self.cx,
-            ),
+        match errors::shortage(stall) {
+            Some(error) => client.refuse(CloseReason::ClientLimit, error, &mut self.cx),
             _ if self.cx.now >= due => client.refuse(CloseReason::StateLost, LOADING, &mut self.cx),
             _ => {
                 self.cx.schedule.set_alarm(key, due);

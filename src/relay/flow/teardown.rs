@@ -7,7 +7,7 @@ use crate::command::Class;
 use crate::relay::budget::Charge;
 use crate::relay::client::{Life, Stage};
 use crate::relay::errors::{self, HELD_LIMIT, IN_DOUBT};
-use crate::relay::feature::{read_only, wait};
+use crate::relay::feature::{read_only, wait, watches};
 use crate::relay::key::{ClientKey, LinkKey, ProfileKey};
 use crate::relay::pool::{Entry, Lane, Loss, Replay, Service, Use};
 use crate::relay::safety::{self, fate};
@@ -98,7 +98,7 @@ impl Relay {
         self.recall(key, loss, |_| true);
         if let Some(owned) = owned {
             let client = &mut self.clients[owned.client()];
-            client.change_session(Session::lose_link);
+            watches::lose_link(client, &mut self.cx);
             if owned.replay() != Replay::Session && !client.is_closed() {
                 self.ids
                     .invalidate(client, self.pool.profile_of(client).resp3, &mut self.cx);

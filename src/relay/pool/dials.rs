@@ -26,24 +26,34 @@ impl Dials {
         }
     }
 
+    /// `may` says whether an urgent link, or a private one, need wait for nothing else.
     #[inline]
-    pub fn is_due(&self) -> bool {
-        (!self.urgent.is_empty() && self.opening.len() < MOST_OPENING)
-            || (!self.private.is_empty() && self.opening.len() < MOST_PRIVATE)
+    pub fn is_due(&self, may: impl Fn(bool) -> bool) -> bool {
+        self.next_queue(may).is_some()
     }
 
-    /// The next link to dial. Call [`Dials::finish`] when it has answered or is closed.
+    /// The next link to dial, and whether it is urgent. Call [`Dials::finish`] when it has answered
+    /// or is closed.
     #[inline]
-    pub fn start(&mut self) -> Option<LinkKey> {
-        if !self.is_due() {
-            return None;
+    pub fn start(&mut self, may: impl Fn(bool) -> bool) -> Option<(LinkKey, bool)> {
+        let urgent = self.next_queue(may)?;
+        let link = if urgent {
+            &mut self.urgent
+        } else {
+            &mut self.private
         }
-        let link = self
-            .urgent
-            .pop_front()
-            .or_else(|| self.private.pop_front())?;
+        .pop_front()?;
         self.opening.push(link);
-        Some(link)
+        Some((link, urgent))
+    }
+
+    #[inline]
+    fn next_queue(&self, may: impl Fn(bool) -> bool) -> Option<bool> {
+        if !self.urgent.is_empty() && self.opening.len() < MOST_OPENING && may(true) {
+            return Some(true);
+        }
+        (!self.private.is_empty() && self.opening.len() < MOST_PRIVATE && may(false))
+            .then_some(false)
     }
 
     #[inline]
@@ -57,15 +67,22 @@ mod tests {
     use super::*;
     use crate::relay::fixture::link_keys;
 
+    fn start(dials: &mut Dials) -> Option<LinkKey> {
+        dials.start(|_| true).map(|(link, _)| link)
+    }
+
     #[test]
     fn a_crowd_of_private_links_waits_and_lets_a_shared_one_pass() {
         let ([shared, private @ ..], mut dials) = (link_keys::<200>(), Dials::default());
         private.iter().for_each(|&link| dials.push(link, false));
-        assert_eq!(std::iter::from_fn(|| dials.start()).count(), MOST_PRIVATE);
+        assert_eq!(
+            std::iter::from_fn(|| start(&mut dials)).count(),
+            MOST_PRIVATE
+        );
         dials.push(shared, true);
-        assert_eq!([dials.start(), dials.start()], [Some(shared), None]);
+        assert_eq!([start(&mut dials), start(&mut dials)], [Some(shared), None]);
         dials.finish(shared);
         dials.finish(private[0]);
-        assert_eq!(dials.start(), Some(private[MOST_PRIVATE]));
+        assert_eq!(start(&mut dials), Some(private[MOST_PRIVATE]));
     }
 }

@@ -47,6 +47,10 @@ pub(in crate::relay) struct Link {
     batch: Batch,
     confirmation: Confirmation,
     reading: Reading,
+    /// When its input was read, if that waits for a lease.
+    unleased_since: Option<Instant>,
+    /// When the server first answered.
+    accepted_at: Option<Instant>,
     /// When it last answered, or began to owe an answer.
     active_at: Instant,
     /// When it last carried a client's request.
@@ -95,6 +99,8 @@ impl Link {
             batch: Batch::default(),
             confirmation: Confirmation::default(),
             reading: Reading::Steadily,
+            unleased_since: None,
+            accepted_at: None,
             active_at: now,
             used_at: now,
             has_session_state: false,
@@ -120,6 +126,20 @@ impl Link {
 
     pub(super) fn take_descriptor(&mut self) -> Option<Descriptor> {
         self.descriptor.take()
+    }
+
+    /// Whether it takes one of the present master's slots, or is about to.
+    pub(super) fn takes_slot(&self) -> bool {
+        use Phase::{Dialling, Handshake, Ready, Retiring};
+        self.node.is_master && matches!(self.place.phase, Dialling | Handshake | Ready | Retiring)
+    }
+
+    pub(super) fn was_accepted_before(&self, time: Instant) -> bool {
+        self.accepted_at.is_some_and(|accepted| accepted < time)
+    }
+
+    pub(super) fn note_accepted(&mut self, now: Instant) {
+        self.accepted_at.get_or_insert(now);
     }
 
     pub(super) fn discard(mut self, cx: &mut Context) {
@@ -197,6 +217,11 @@ impl Link {
         self.used_at
     }
 
+    /// Its silence counts from now.
+    pub fn mark_active(&mut self, now: Instant) {
+        self.active_at = now;
+    }
+
     pub fn mark_used(&mut self, now: Instant) {
         self.used_at = now;
     }
@@ -253,10 +278,71 @@ impl Link {
         !self.log.is_empty() && !self.is_paused() && self.log.entries().iter().all(probe)
     }
 
+    /// Whether a write that does not block, or the guard's WAIT for one, is unanswered.
+    pub fn owes_write(&self) -> bool {
+        self.log
+            .entries()
+            .iter()
+            .any(|entry| match entry.request() {
+                Some(sent) => sent.writes() && !sent.blocks(),
+                None => entry.service() == Some(Service::Confirm),
+            })
+    }
+
+    /// In a tunnel, any reply may be a read's.
+    pub fn owes_read(&self) -> bool {
+        let mut requests = self.log.entries().iter().filter_map(Entry::request);
+        self.is_tunnel() || requests.any(|sent| !sent.writes())
+    }
+
+    /// Whether it is ready, and nobody expects an answer from it soon.
+    pub fn is_at_rest(&self) -> bool {
+        let may_wait = |entry: &Entry| match entry.request() {
+            Some(sent) => sent.blocks(),
+            None => entry.service() == Some(Service::Hello),
+        };
+        let busy = self.is_paused() || self.is_half_closed() || self.is_tunnel();
+        self.is_ready() && !busy && self.input.is_empty() && self.log.entries().iter().all(may_wait)
+    }
+
+    /// Whether it can be read on while the replies that it owes are thrown away.
+    pub fn may_part(&self) -> bool {
+        let is_plain = |entry: &Entry| match entry.request() {
+            Some(sent) => sent.mode == Mode::Plain || sent.blocks(),
+            None => !matches!(entry.origin, Origin::Proxy(_)),
+        };
+        let busy = self.is_paused() || self.is_half_closed() || self.is_tunnel();
+        let open = matches!(self.place.phase, Phase::Ready | Phase::Superseded);
+        open && !busy && self.log.entries().iter().all(is_plain)
+    }
+
+    /// Whether a message for its subscriber is among what it has read and not passed on.
+    pub fn has_unread_message(&self) -> bool {
+        memchr::memmem::find(&self.input, b"message\r\n").is_some()
+    }
+
+    #[inline]
+    pub fn unleased_since(&self) -> Option<Instant> {
+        self.unleased_since
+    }
+
+    pub fn set_unleased_since(&mut self, since: Option<Instant>, cx: &mut Context) {
+        self.unleased_since = since;
+        cx.schedule.flush_link(self.key);
+    }
+
+    /// Whether its socket is to be read.
+    #[inline]
+    pub fn is_heeded(&self) -> bool {
+        !self.is_paused()
+            && self.unleased_since.is_none()
+            && !matches!(self.place.phase, Phase::Superseded)
+    }
+
     /// Whether the next client can have it just as it is.
     pub fn is_reusable(&self) -> bool {
-        let replaying =
-            |entry: &Entry| matches!(entry.service(), Some(Service::Setup | Service::Requeue));
+        use Service::{Compare, Requeue, Setup};
+        let replaying = |entry: &Entry| matches!(entry.service(), Some(Setup | Requeue | Compare));
         let half_replayed = match self.owned().map(Owned::replay) {
             Some(Replay::Queue) => true,
             Some(Replay::Done) => self.log.entries().iter().any(replaying),
@@ -379,7 +465,9 @@ impl Link {
     #[inline]
     pub fn output(&self) -> &[u8] {
         match self.place.phase {
-            Phase::Handshake | Phase::Ready | Phase::Retiring if !self.is_gathering() => {
+            Phase::Handshake | Phase::Ready | Phase::Retiring | Phase::Parting
+                if !self.is_gathering() =>
+            {
                 self.log.writable()
             }
             _ => &[],

@@ -126,7 +126,7 @@ impl Profiles {
         let group = &mut self.groups[place.profile];
         group.links += 1;
         match (place.usage, &place.phase) {
-            (_, Phase::Retiring | Phase::Finishing(_) | Phase::Closed) => {}
+            (_, phase) if phase.is_ending() => {}
             (Use::Shared(lane), _) => group.shared[lane as usize].push(link),
             (Use::Spare, Phase::Ready) => _ = self.spare.insert((place.profile, place.stamp), link),
             (Use::Lent, _) => group.lent += 1,
@@ -139,7 +139,7 @@ impl Profiles {
         let group = &mut self.groups[place.profile];
         group.links -= 1;
         match (place.usage, &place.phase) {
-            (_, Phase::Retiring | Phase::Finishing(_) | Phase::Closed) => {}
+            (_, phase) if phase.is_ending() => {}
             (Use::Shared(lane), _) => group.shared[lane as usize].retain(|&other| other != link),
             (Use::Spare, _) => _ = self.spare.remove(&(place.profile, place.stamp)),
             (Use::Lent, _) => group.lent -= 1,

@@ -11,7 +11,7 @@ use crate::relay::client::Client;
 use crate::relay::context::Context;
 use crate::relay::feature::wait::FENCE;
 use crate::relay::key::LinkKey;
-use crate::relay::pool::{Link, Phase, Service, Use};
+use crate::relay::pool::{Link, Service, Use};
 use crate::resp::error::ServerError;
 use crate::resp::{reply, write};
 use crate::timing::{GUARD_OVERDUE, GUARD_WAIT};
@@ -114,7 +114,7 @@ impl Guard {
         if link.log().has_barrier() || !link.confirmation_mut().take_due() {
             return;
         }
-        let over = matches!(link.phase(), Phase::Closed | Phase::Finishing(_));
+        let over = link.is_closed() || link.phase().is_left_behind();
         let usable = self.covers(link) && !(over || link.is_tunnel() || link.is_half_closed());
         if let Some(armed) = self.armed.as_ref().filter(|_| usable) {
             if link.owner().is_some() {

@@ -27,6 +27,8 @@ pub(in crate::relay) enum WaitFor {
     Redial,
     /// There is no descriptor for a link. Such a request fails at once.
     Descriptor,
+    /// The master has no slot for a link. Such a request fails at once.
+    Slot,
     OwnLink,
     SharedLink(ProfileKey),
     /// The client's turn on a link of the profile that it asks for.

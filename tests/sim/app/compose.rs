@@ -8,7 +8,7 @@ use masterline::resp::write;
 use super::pipeline::{Ending, Expect, Form, Pipeline};
 use crate::clock::{MS, Time, any_scale};
 use crate::ledger::{Ledger, Listener, Tag};
-use crate::redis::{SCRIPTS, digest};
+use crate::redis::{SCRIPTS, digest, info};
 use crate::scenario::{Family, Feature, LARGE};
 use crate::session::{CHANNELS, KINDS, PATTERNS, Tracking};
 
@@ -135,7 +135,8 @@ impl Composer<'_> {
         let before = self.pipeline.session();
         self.ask_ok(line);
         let may_fail = line.contains("leaver") || line.contains("REDIRECT");
-        if may_fail || self.ledger.has(Feature::FewDescriptors) {
+        let short = [Feature::FewDescriptors, Feature::FullMemory];
+        if may_fail || short.into_iter().any(|feature| self.ledger.has(feature)) {
             self.pipeline.await_reply(before);
         }
     }
@@ -312,7 +313,8 @@ impl Composer<'_> {
 
     fn unusual(&mut self) {
         let error = |text: &str| Expect::Exactly(text.into());
-        match self.random.u8(..4) {
+        match self.random.u8(..6) {
+            4.. if self.may_write() => self.ask("INFO #", error(&info("master"))),
             0 => self.ask("NOSUCH #", error("-ERR unknown command 'NOSUCH'\r\n")),
             1 => self.ask(
                 "SCRIPT KILL #",

@@ -81,8 +81,14 @@ impl Errors {
             None => {
                 let listener = ledger.accounts()[pending.tag.app].listener;
                 let watched = matches!(pending.expect, Expect::Exec { watched: true, .. });
-                let lost = watched && ledger.troubles.moved(listener, watched_at);
-                (lost && reply::is_null(frame)).then_some("watch lost")?
+                let conflict = ledger.facts.produced_at >= Some(watched_at);
+                let lost = may_lose_watch(pending, listener, watched_at, habits, ledger);
+                let outcome = if conflict {
+                    "watch broken"
+                } else {
+                    "watch lost"
+                };
+                (watched && (conflict || lost) && reply::is_null(frame)).then_some(outcome)?
             }
         };
         self.doomed |= pending.expect == Expect::Queued;
@@ -168,6 +174,23 @@ pub fn may_lack_target(app: usize, habits: &Habits, ledger: &Ledger) -> bool {
     })
 }
 
+/// An undisturbed planned failover carries a WATCH over, but for some kinds of client.
+fn may_lose_watch(
+    pending: &Pending,
+    listener: Listener,
+    since: Time,
+    habits: &Habits,
+    ledger: &Ledger,
+) -> bool {
+    let (troubles, session) = (&ledger.troubles, ledger[pending.tag].session);
+    let particular = listener == Listener::Read
+        || session.user == Some(User::NoAdmin)
+        || habits.has_listened
+        || ledger.facts.descriptors_ran_short
+        || ledger.facts.revoked;
+    troubles.upset(listener, since) || (particular && troubles.moved(listener, since))
+}
+
 fn is_timeout(frame: &[u8]) -> bool {
     reply::is_null(frame) || frame == b":0\r\n"
 }
@@ -198,6 +221,9 @@ fn is_from_node(pending: &Pending, frame: &[u8], habits: &Habits, ledger: &Ledge
         Class::Wait if starts("-ERR WAIT cannot") || starts("-UNBLOCKED force") => {
             on_read_listener || ledger.troubles.upset(Listener::Write, ledger[tag].since)
         }
+        Class::Subscribe(_) if starts("-OOM") => ledger.has(Feature::FullMemory),
+        // A refusal that stands, where the node's own answer would name a replica.
+        Class::Role if starts("-NOMASTER") => ledger[tag].bounced,
         Class::Script { .. } if starts("-ERR Write commands") => on_read_listener,
         // The proxy holds a refused request, unless a later write ran or a push came between.
         _ if starts("-READONLY You") || starts("-LOADING Redis") || starts("-EXECABORT") => {

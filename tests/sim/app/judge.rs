@@ -222,6 +222,9 @@ impl Judge {
             }
             Expect::Hello => {
                 let id = reply::integer(reply::field(frame, "id")?)?;
+                let replica = reply::field(frame, "role").and_then(text) == Some("replica");
+                let on_master = ledger.accounts()[self.app].listener == Listener::Write;
+                assert!(!(replica && on_master), "{tag} was told of a replica");
                 let fits = frame.starts_with(b"%") == pending.after.resp3;
                 fits.then(|| self.check_id(id, false, ledger))
             }
@@ -313,6 +316,11 @@ impl Judge {
             self.unwaited = Some(tag);
             return Some("acknowledged");
         }
+        let on_master = ledger.accounts()[self.app].listener == Listener::Write;
+        assert!(
+            !(ledger[tag].stale && on_master),
+            "{tag} read from a former master"
+        );
         let (session, since) = (ledger[tag].session, ledger[tag].since);
         if session.is_tracked() && (session.resp3 || session.redirects) {
             let cached = pipeline

@@ -1,7 +1,5 @@
 //! When the proxy had a reason to hold, to fail a request or to move a client.
 
-use masterline::timing::RESUBSCRIBE;
-
 use crate::clock::{MS, Time};
 use crate::scenario::Scenario;
 
@@ -37,6 +35,8 @@ pub struct Troubles {
     switched_at: Option<Time>,
     /// When the guard was last armed, which is the end of time while it is.
     guarded_until: Option<Time>,
+    /// For how long after the last switch publishers were held, which is for ever while they are.
+    publishers_held: Time,
 }
 
 impl Troubles {
@@ -50,6 +50,7 @@ impl Troubles {
             broken_at: [None; 2],
             switched_at: None,
             guarded_until: None,
+            publishers_held: 0,
         }
     }
 
@@ -74,6 +75,17 @@ impl Troubles {
         };
     }
 
+    /// Returns for how long publishers were held, when that has just ended.
+    pub fn set_publishers_held(&mut self, held: bool, now: Time) -> Option<Time> {
+        let ended = !held && self.publishers_held == Time::MAX;
+        if held {
+            self.publishers_held = Time::MAX;
+        } else if ended {
+            self.publishers_held = now - self.switched_at?;
+        }
+        ended.then_some(self.publishers_held)
+    }
+
     pub fn note_break(&mut self, listener: Listener, now: Time) {
         self.broken_at[listener as usize] = Some(now);
         self.extend_outage(now, now + self.reconnect);
@@ -90,7 +102,7 @@ impl Troubles {
 
     /// The same for a PUBLISH, which is held until the subscribers have followed a switch.
     pub fn outlasted_hold_of_publish(&self, since: Time, now: Time) -> bool {
-        self.outlasted(since, now, RESUBSCRIBE.as_micros() as Time)
+        self.outlasted(since, now, self.publishers_held)
     }
 
     /// Whether a fault came together with a failover or the guard.
@@ -115,7 +127,8 @@ impl Troubles {
 
     /// Whether a request may have been held.
     pub fn held(&self, since: Time) -> bool {
-        let resubscribed = self.switched_at.map(|time| time + BACKOFF);
+        let resubscribed =
+            (self.switched_at).map(|time| (time + BACKOFF).saturating_add(self.publishers_held));
         self.outages.last().is_some_and(|outage| outage.1 >= since) || resubscribed >= Some(since)
     }
 
@@ -131,7 +144,9 @@ impl Troubles {
     }
 
     fn extend_outage(&mut self, now: Time, until: Time) {
-        match self.outages.last_mut().filter(|outage| outage.1 >= now) {
+        // A publisher that has been held since the last outage waits on.
+        let unbroken = self.publishers_held == Time::MAX;
+        match (self.outages.last_mut()).filter(|outage| outage.1 >= now || unbroken) {
             Some(outage) => outage.1 = outage.1.max(until),
             None => self.outages.push((now, until)),
         }

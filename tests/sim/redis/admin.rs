@@ -30,6 +30,18 @@ impl Redis {
                 let line = format!("id={} lib-name={}\n", link + 1, connection.library);
                 return reply(bulk(&line));
             }
+            ["CLIENT", "LIST", "ID", _] => {
+                ledger.count("watch checked in MULTI");
+                let line = named.map(|other| {
+                    let dirty = self.connections[other].watched != self.nodes[node].entries();
+                    format!(
+                        "id={} flags=x{} db=0\n",
+                        other + 1,
+                        if dirty { "d" } else { "" }
+                    )
+                });
+                return reply(bulk(&line.unwrap_or_default()));
+            }
             ["CLIENT", "KILL", "ID", _] | ["CLIENT", "KILL", "TYPE", "pubsub"] => {
                 let mut victims = self.open_on(node);
                 victims.retain(|&other| match words[2] {

@@ -14,6 +14,11 @@ use crate::session::{CHANNELS, bulk};
 
 pub const SCRIPTS: [&str; 3] = ["return(0)", "return(1)", "return(2)"];
 
+#[rustfmt::skip]
+pub const WRITES: [&str; 10] = [
+    "SET", "GETSET", "EVAL", "EVALSHA", "BLPOP", "BLMPOP", "XREADGROUP", "MODULE.WRITE", "FLUSHDB",
+    "HIMPORT",
+];
 const READONLY: &str = "READONLY You can't write against a read only replica.";
 const LOADING: &str = "LOADING Redis is loading the dataset in memory";
 
@@ -26,6 +31,10 @@ pub fn digest(body: &str) -> &'static str {
     static DIGESTS: LazyLock<[String; 3]> =
         LazyLock::new(|| SCRIPTS.map(|body| sha1_smol::Sha1::from(body).digest().to_string()));
     &DIGESTS[SCRIPTS.iter().position(|known| *known == body).unwrap()]
+}
+
+pub fn info(role: &str) -> String {
+    bulk(&format!("# Replication\r\nrole:{role}\r\n"))
 }
 
 pub fn reply(text: impl Into<Vec<u8>>) -> Outcome {
@@ -48,7 +57,10 @@ impl Redis {
                 ledger[tag].queued.is_some(),
                 "{tag} is on the wrong side of MULTI"
             );
-            if !queues && words[0] != "SCRIPT" {
+            // The proxy restores a WATCH before the rest of the session.
+            let repeated =
+                words[0] == "SCRIPT" || (words[0] == "WATCH" && ledger[tag].anchor.is_some());
+            if !queues && !repeated {
                 self.check_state(link, tag, ledger);
             }
         }
@@ -104,16 +116,15 @@ impl Redis {
     ) -> Option<&'static str> {
         let node = &self.nodes[self.connections[link].node];
         let (writes, reads) = match words[0] {
-            "SET" | "GETSET" | "EVAL" | "EVALSHA" | "BLPOP" | "BLMPOP" | "XREADGROUP" => {
-                (true, true)
-            }
-            "MODULE.WRITE" | "FLUSHDB" | "HIMPORT" => (true, true),
+            name if WRITES.contains(&name) => (true, true),
             "GET" | "PING" | "SCAN" | "HSCAN" | "XREAD" | "XREVRANGE" => (false, true),
             name => (false, name.ends_with("_RO")),
         };
+        let subscribes = ["SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"].contains(&words[0]);
         let error = match node.health {
             Health::Loading if reads => LOADING,
             _ if writes && node.is_replica() => READONLY,
+            _ if self.exhausted && subscribes && !node.is_replica() => "OOM command not allowed",
             _ => return None,
         };
         if let Some(tag) = tag {
@@ -143,6 +154,29 @@ impl Redis {
                 reply(format!("*2\r\n{}{}", bulk("pong"), bulk(&tag.to_string())))
             }
             (["PING", text], _) => reply(bulk(text)),
+            (["PING"], _) if connection.session.is_confined() => {
+                reply(format!("*2\r\n{}{}", bulk("pong"), bulk("")))
+            }
+            (["INFO", _], Some(tag)) => {
+                ledger[tag].bounced |= node.is_replica();
+                reply(info(if node.is_replica() { "slave" } else { "master" }))
+            }
+            // Every watched key holds the length of the stream.
+            (["TYPE", _], _) => {
+                connection.watch = connection.watch.map(|(tag, _)| (tag, ledger[tag].anchor));
+                reply("+stream\r\n")
+            }
+            (["MEMORY", "USAGE", _], _) => reply(":100\r\n"),
+            (["DUMP", _], _) => {
+                // A WATCH with a DUMP straight behind it is the proxy's, and not the client's.
+                if let Some((tag, before)) =
+                    connection.watch.filter(|_| connection.watcher.is_some())
+                {
+                    ledger[tag].anchor = before;
+                }
+                reply(bulk(&node.entries().to_string()))
+            }
+            (["PEXPIRETIME", _], _) => reply(":-1\r\n"),
             (["PING"], _) => reply("+PONG\r\n"),
             ([name, script, ..], Some(tag)) if name.starts_with("EVAL") => {
                 if !name.starts_with("EVALSHA") {
@@ -215,7 +249,8 @@ impl Redis {
                 reply(write::OK)
             }
             (["WATCH", _], Some(tag)) => {
-                connection.watcher = Some(tag.app);
+                (connection.watcher, connection.watched) = (Some(tag.app), node.entries());
+                connection.watch = Some((tag, ledger[tag].anchor.replace(node.entries())));
                 reply(write::OK)
             }
             _ => self.run_on_connection(link, words, ledger),
@@ -227,6 +262,9 @@ impl Redis {
         let connection = &mut self.connections[link];
         let node = connection.node;
         let last = self.nodes[node].last_write(tag.app);
+        let moved = ledger.facts.moved_elsewhere;
+        ledger[tag].stale =
+            moved.is_some_and(|(former, at)| former == node && at < ledger[tag].since);
         if ledger[tag].writes {
             ledger.run(tag);
             assert!(last < tag.number, "write {tag} ran after the later {last}");
@@ -356,7 +394,12 @@ impl Redis {
     fn exec(&mut self, link: usize, ledger: &mut Ledger) -> Outcome {
         let connection = &mut self.connections[link];
         let transaction = connection.transaction.take().expect("EXEC without MULTI");
-        let watcher = connection.watcher.take();
+        let (watcher, value) = (
+            connection.watcher.take(),
+            self.nodes[connection.node].entries(),
+        );
+        let watch = connection.watch;
+        let (dirty, resp3) = (connection.watched != value, connection.session.resp3);
         let abort = "-EXECABORT Transaction discarded because of";
         if transaction.doomed {
             return reply(format!("{abort} previous errors.\r\n"));
@@ -365,6 +408,21 @@ impl Redis {
             if let Some(error) = self.bounce(link, &request.words(), request.tag, ledger) {
                 return reply(format!("{abort}: {error}\r\n"));
             }
+        }
+        if let Some(app) = watcher {
+            if dirty {
+                return reply(write::null_array(resp3));
+            }
+            let unchanged = watch.is_some_and(|(tag, _)| ledger[tag].anchor == Some(value));
+            assert!(
+                unchanged || transaction.queue.is_empty(),
+                "app {app} commits on a changed key"
+            );
+            ledger.count(if transaction.queue.is_empty() {
+                "watch checked"
+            } else {
+                "watch held"
+            });
         }
         let mut replies = format!("*{}\r\n", transaction.queue.len()).into_bytes();
         for request in &transaction.queue {

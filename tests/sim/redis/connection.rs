@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use masterline::resp::request::Request as Frame;
 use masterline::topology::{Gate, Topology};
 
+use super::commands::WRITES;
 use crate::clock::{self, Time};
 use crate::ledger::{Apps, Ledger, Listener, Tag};
 use crate::nodes;
@@ -22,6 +23,10 @@ pub struct Connection {
     pub transaction: Option<Transaction>,
     /// The client whose key it watches.
     pub watcher: Option<usize>,
+    /// That key's value when it began to.
+    pub watched: usize,
+    /// Its last WATCH, and what the key held when that had run before.
+    pub watch: Option<(Tag, Option<usize>)>,
     /// The client whose key it tracks, and the link that is told when that changes.
     pub tracked: Option<usize>,
     pub redirect: Option<usize>,
@@ -85,8 +90,9 @@ impl Request {
             }
             tag = tag.or_else(|| Tag::parse(word));
         }
-        // The proxy's own question about a client's stream names that client's key.
-        let tag = tag.filter(|_| !line.starts_with("XREVRANGE"));
+        // The proxy's own questions about a client's keys name those keys.
+        let own = ["XREVRANGE", "TYPE", "MEMORY", "DUMP", "PEXPIRETIME"];
+        let tag = tag.filter(|_| !own.iter().any(|name| line.starts_with(name)));
         Self { line, tag }
     }
 
@@ -103,6 +109,8 @@ impl Connection {
             session: Session::new(password),
             transaction: None,
             watcher: None,
+            watched: 0,
+            watch: None,
             tracked: None,
             redirect: None,
             library: String::new(),
@@ -180,9 +188,24 @@ impl Connection {
         self.requests.pop_front().filter(|_| self.open)
     }
 
+    /// Whether a pause of writes holds this request.
+    pub fn may_replicate(&self, request: &Request) -> bool {
+        let writes = |request: &Request| {
+            let name = request.words()[0];
+            WRITES.contains(&name) || name.ends_with("PUBLISH")
+        };
+        let queue = self.transaction.iter().flat_map(|open| &open.queue);
+        let executes = request.line == "EXEC" && { queue }.any(writes);
+        self.blocked.is_none() && (writes(request) || executes)
+    }
+
+    pub fn put_back(&mut self, request: Request) {
+        self.requests.push_front(request);
+    }
+
     /// Puts a request back until it can be answered. Returns whether it has only now blocked.
     pub fn block(&mut self, request: Request, blocked: Blocked) -> bool {
-        self.requests.push_front(request);
+        self.put_back(request);
         self.blocked.replace(blocked).is_none()
     }
 

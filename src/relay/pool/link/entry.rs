@@ -61,6 +61,8 @@ bitflags! {
         const NEW_SCRIPT = 1 << 4;
         /// The request is an EXEC whose commands have changed the session.
         const CHANGES_SESSION = 1 << 5;
+        /// The request's reply must not say that the master is a replica.
+        const NAMES_ROLE = 1 << 6;
     }
 }
 
@@ -72,6 +74,8 @@ pub(in crate::relay) enum Aux {
     Fence,
     /// Tells whether a script's error was the node's own.
     RefusalTest,
+    /// Reads a watched key on a master that is about to be replaced.
+    Snapshot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +84,8 @@ pub(in crate::relay) enum Service {
     Setup,
     /// A command of a transaction that is being replayed.
     Requeue,
+    /// Reads a watched key again, to compare it with the snapshot.
+    Compare,
     Hello,
     /// Stands in for a HELLO that the server refuses.
     Role,
@@ -145,6 +151,8 @@ impl Sent {
     pub fn is_ordinary(&self) -> bool {
         self.mode == Mode::Plain
             && self.preface == 0
-            && !self.flags.intersects(Flags::MUTED | Flags::NEW_SCRIPT)
+            && !self
+                .flags
+                .intersects(Flags::MUTED | Flags::NEW_SCRIPT | Flags::NAMES_ROLE)
     }
 }

@@ -17,6 +17,10 @@ pub(in crate::relay) enum Phase {
     Retiring,
     /// The link's master is replaced. It closes at the end of the frame under way, or at this time.
     Finishing(Instant),
+    /// The link's master is replaced, and it waits unread for its turn to be closed.
+    Superseded,
+    /// The link's master is replaced. It closes once its subscriber has the last messages.
+    Parting,
     Closed,
 }
 
@@ -69,6 +73,21 @@ enum Sending {
     Open,
     /// The sending side is to be shut, so that Redis gives up a blocked command.
     HalfClosed,
+}
+
+impl Phase {
+    /// Whether the link will take no request again.
+    pub fn is_ending(&self) -> bool {
+        !matches!(
+            self,
+            Self::Queued(_) | Self::Dialling | Self::Handshake | Self::Ready
+        )
+    }
+
+    /// Whether the link is to a master that has been replaced, and still open.
+    pub fn is_left_behind(&self) -> bool {
+        matches!(self, Self::Finishing(_) | Self::Superseded | Self::Parting)
+    }
 }
 
 impl Owned {
