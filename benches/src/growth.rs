@@ -8,7 +8,7 @@ use testkit::{Crowd, CrowdCost, PhaseCost, Proxy};
 
 use crate::cores::Cores;
 use crate::options::Options;
-use crate::table::{self, figure};
+use crate::table::{self, figure, millis};
 
 const CROWDS: [(&str, Crowd); 7] = [
     ("Clients", Crowd::Clients),
@@ -21,8 +21,8 @@ const CROWDS: [(&str, Crowd); 7] = [
 ];
 const USUAL: usize = 1000;
 const FACTOR: usize = 10;
-/// The length of the idle phase and of the blocked phase.
-const REST: Duration = Duration::from_secs(2);
+/// How often the proxy probes an idle link.
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 pub fn run(options: &Options, cores: &Cores, open_files: usize) {
     let columns = [
@@ -70,7 +70,7 @@ fn usual_size(crowd: Crowd, open_files: usize) -> usize {
 /// None if the proxy gave a wrong answer or stalled; the reason is on standard error.
 fn measure(crowd: Crowd, size: usize, binary: &Path, cores: &Cores) -> Option<CrowdCost> {
     let proxy = |redis: &_| Proxy::builder(binary).follow(redis).place(cores.place(1));
-    catch_unwind(|| crowd.measure(size, REST, proxy)).ok()
+    catch_unwind(|| crowd.measure(size, KEEP_ALIVE, proxy)).ok()
 }
 
 fn print_rows(labels: [&str; 2], sizes: [usize; 2], costs: [Option<CrowdCost>; 2]) {
@@ -95,8 +95,4 @@ fn print_rows(labels: [&str; 2], sizes: [usize; 2], costs: [Option<CrowdCost>; 2
         |cost| cost.failover,
         both(&|cost| millis(cost.longest_read)),
     );
-}
-
-fn millis(duration: Duration) -> f64 {
-    duration.as_secs_f64() * 1e3
 }

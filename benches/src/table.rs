@@ -1,5 +1,7 @@
 //! Markdown tables, and the medians that go in them.
 
+use std::time::Duration;
+
 /// Prints a heading and a table's header. The first `labels` columns are text, the rest figures.
 pub fn begin(title: &str, labels: usize, columns: &[impl AsRef<str>]) {
     println!("\n## {title}\n");
@@ -30,6 +32,10 @@ pub fn figure(value: f64) -> String {
     } else {
         "–".into()
     }
+}
+
+pub fn millis(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -1,13 +1,17 @@
 //! Takes a crowd of any size through a proxy's life, and measures what each phase costs the proxy.
 
+mod gathering;
 mod member;
 
 use std::thread::sleep;
 use std::time::Duration;
 
-use member::Member;
+pub use gathering::Gathering;
 
-use crate::{Deployment, Load, PATIENCE, Proxy, ProxyBuilder, Server, Usage, wait_until};
+use crate::{Deployment, Load, PATIENCE, Proxy, ProxyBuilder, Usage};
+
+/// Enough that one round of probes more or less in the idle phase is a small share.
+const IDLE_PERIODS: u32 = 4;
 
 /// What there is many of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +59,8 @@ impl Crowd {
         self.clients(size) + shared_links + self.blockers(size)
     }
 
-    /// Panics if a client gets a wrong answer. The idle and blocked phases each last for `rest`.
+    /// Panics if a client gets a wrong answer. `rest` is the period of the proxy's probes of idle
+    /// links, or zero to skip resting.
     #[track_caller]
     pub fn measure(
         self,
@@ -69,16 +74,13 @@ impl Crowd {
         proxy.wait_serving();
         let meter = Meter::new(&proxy);
 
-        let mut members = Vec::new();
-        let set_up = meter.phase(|| {
-            let join = |index| Member::join(self, size, index, proxy.endpoint());
-            members.extend((0..self.clients(size)).map(join));
-        });
-        let idle = meter.phase(|| sleep(rest));
+        let mut members = Gathering::new(self, size);
+        let set_up = meter.phase(|| members.join(&proxy.endpoint()));
+        // A large crowd takes so long to join that its probes have begun. A small one's must too.
+        sleep(rest * 3 / 2);
+        let idle = meter.phase(|| sleep(rest * IDLE_PERIODS));
         let blocked = meter.phase(|| {
-            let blockers = &mut members[..self.blockers(size)];
-            blockers.iter_mut().for_each(Member::block);
-            wait_blocked(redis.node(0), blockers.len());
+            members.block(redis.node(0));
             sleep(rest);
         });
 
@@ -87,7 +89,7 @@ impl Crowd {
             .readers(1)
             .start();
         redis.wait_replicated();
-        let failover = meter.phase(|| fail_over(&redis, &mut members, self.blockers(size)));
+        let failover = meter.phase(|| fail_over(&redis, &mut members));
         reader.wait_flowing();
         let report = reader.finish(&mut redis.master().client());
         report.assert_flawless();
@@ -136,30 +138,12 @@ impl Crowd {
     }
 }
 
-/// The first `blockers` of the members are blocked. The others send a request into the hold.
-fn fail_over(redis: &Deployment, members: &mut [Member], blockers: usize) {
-    let (blocked, free) = members.split_at_mut(blockers);
+/// The members that are not blocked send a request into the hold.
+fn fail_over(redis: &Deployment, members: &mut Gathering) {
     let old = redis.begin_failover(0);
     redis.sentinel(0).wait_log("+elected-leader");
-    free.iter_mut().for_each(Member::send_write);
-    free.iter_mut().for_each(Member::read_write);
-
-    let master = redis.wait_switch(old);
-    wait_blocked(master, blockers);
-    let mut direct = master.client();
-    direct.run(&format!(
-        "RPUSH {}{}",
-        member::QUEUE,
-        " job".repeat(blockers)
-    ));
-    blocked.iter_mut().for_each(Member::read_job);
-    for member in members {
-        member.assert_intact(&mut direct);
-    }
-}
-
-fn wait_blocked(master: &Server, clients: usize) {
-    wait_until("the crowd to block", || master.blocked_clients() == clients);
+    members.write();
+    members.assert_intact(redis.wait_switch(old));
 }
 
 struct Meter {

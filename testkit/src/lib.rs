@@ -34,7 +34,7 @@ mod value;
 mod wait;
 
 pub use client::{Client, encode};
-pub use crowd::{Crowd, CrowdCost, PhaseCost};
+pub use crowd::{Crowd, CrowdCost, Gathering, PhaseCost};
 pub use deployment::{Deployment, DeploymentBuilder, Place};
 pub use endpoint::Endpoint;
 pub use http::{Response, http_get};

@@ -39,6 +39,10 @@ impl Member {
         member
     }
 
+    pub fn channels(&self) -> usize {
+        self.channels.len()
+    }
+
     pub fn block(&mut self) {
         self.client.send(["BLPOP", QUEUE, "0"]);
     }
