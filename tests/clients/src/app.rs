@@ -3,6 +3,7 @@
 //! A producer submits numbered jobs and prints `ok JOB`, `timeout JOB` or `error TEXT` for each.
 //! Running a job appends its number to the list `done:NAME`.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,8 @@ const PROGRESS: usize = 10;
 pub struct App {
     pub name: &'static str,
     processes: Vec<Process>,
+    /// How often a process was started again, once that is allowed.
+    restarts: Cell<Option<usize>>,
 }
 
 impl App {
@@ -29,7 +32,20 @@ impl App {
             Process::spawn(format!("{name} {role}"), command)
         };
         let processes = roles.iter().map(spawn).collect();
-        Self { name, processes }
+        Self {
+            name,
+            processes,
+            restarts: Cell::new(None),
+        }
+    }
+
+    /// From now on a process that ends is started again, as a service manager would.
+    pub fn supervise(&self) {
+        self.restarts.set(Some(0));
+    }
+
+    pub fn restarts(&self) -> usize {
+        self.restarts.get().unwrap_or(0)
     }
 
     /// The rest of each printed line that starts with `word`.
@@ -47,22 +63,26 @@ impl App {
     pub fn wait_at_work(&self, master: &Server) {
         let before = self.reported("ok").len();
         self.wait("to submit and run more jobs", || {
-            let ran: HashSet<_> = self.ran(master).into_iter().collect();
-            let new = self.reported("ok").split_off(before);
-            new.iter().filter(|job| ran.contains(*job)).count() >= PROGRESS
+            self.count_run(&self.reported("ok")[before..], master) >= PROGRESS
         });
     }
 
     /// Asserts that every job accepted so far runs, and that none has run twice.
     pub fn assert_exactly_once(&self, master: &Server) -> usize {
-        let accepted: HashSet<_> = self.reported("ok").into_iter().collect();
+        let accepted = self.reported("ok");
         self.wait("to run every job that it accepted", || {
-            accepted.is_subset(&self.ran(master).into_iter().collect())
+            self.count_run(&accepted, master) == accepted.len()
         });
         let (mut seen, mut repeated) = (HashSet::new(), self.ran(master));
         repeated.retain(|job| !seen.insert(job.clone()));
         assert!(repeated.is_empty(), "{} ran {repeated:?} twice", self.name);
         accepted.len()
+    }
+
+    /// How many of these jobs have run.
+    pub fn count_run(&self, jobs: &[String], master: &Server) -> usize {
+        let ran: HashSet<_> = self.ran(master).into_iter().collect();
+        jobs.iter().filter(|job| ran.contains(*job)).count()
     }
 
     /// The kernel's name for each open socket. One that reconnects gets a new name.
@@ -85,7 +105,13 @@ impl App {
     fn wait(&self, what: &str, mut condition: impl FnMut() -> bool) {
         testkit::wait_until(&format!("{} {what}", self.name), || {
             for process in &self.processes {
-                assert_eq!(process.exit_status(), None, "{} has ended", self.name);
+                if let Some(status) = process.exit_status() {
+                    let Some(restarts) = self.restarts.get() else {
+                        panic!("{} has ended with {status}", self.name)
+                    };
+                    self.restarts.set(Some(restarts + 1));
+                    process.respawn();
+                }
             }
             condition()
         });
