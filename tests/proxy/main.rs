@@ -11,6 +11,7 @@ mod faults;
 mod features;
 mod identity;
 mod links;
+mod maintenance;
 mod neighbours;
 mod observing;
 mod operating;
