@@ -55,7 +55,7 @@ pub fn run(title: &str, mut loads: Vec<Load>, options: &Options, cores: &Cores) 
 fn measure(load: &Load, entrants: &[&Contender], master: Usage, options: &Options) -> Vec<Rounds> {
     let warm_up = |contender: &&Contender| Ok(vec![sample(load, contender, master, WARM_UP, 0.0)?]);
     let mut results: Vec<Rounds> = entrants.iter().map(warm_up).collect();
-    for round in 0..usize::from(options.rounds) {
+    for round in 0..options.rounds() {
         // Each round starts with another contender, so that nobody always follows the same one.
         for index in (0..entrants.len()).map(|turn| (turn + round) % entrants.len()) {
             if let Ok(samples) = &mut results[index] {

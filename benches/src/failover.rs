@@ -41,7 +41,7 @@ pub fn run(options: &Options, cores: &Cores) {
     table::begin("From the first +switch-master", 2, &columns);
     let measure = |load: &str, proxy: &str, round: &dyn Fn() -> Outcome| {
         if options.wants_load(load) && options.wants_proxy(proxy) {
-            let rounds: Vec<_> = (0..options.rounds).map(|_| round()).collect();
+            let rounds: Vec<_> = (0..options.rounds()).map(|_| round()).collect();
             let medians =
                 (0..5).map(|column| figure(median(rounds.iter().map(|round| round[column]))));
             table::row(

@@ -12,6 +12,7 @@ mod growth;
 mod loads;
 mod memory;
 mod options;
+mod pause;
 mod peers;
 mod soak;
 mod table;
@@ -31,6 +32,8 @@ fn main() {
             Suite::Durability => compare::run("Durability", loads::durability(), &options, &cores),
             Suite::Memory => memory::run(&options, &cores),
             Suite::Failover => failover::run(&options, &cores),
+            Suite::Switchover => pause::by_kind(&options, &cores),
+            Suite::Crowded => pause::by_crowd(&options, &cores, open_files as usize),
             Suite::Growth => growth::run(&options, &cores, open_files as usize),
             Suite::Soak => soak::run(&options, &cores),
         }

@@ -22,9 +22,9 @@ pub struct Options {
     #[arg(long, value_name = "PATH", value_parser = |path: &str| std::fs::canonicalize(path))]
     baseline: Option<PathBuf>,
 
-    /// Each figure is the median of this many interleaved rounds
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
-    pub rounds: u16,
+    /// Each figure is the median of this many interleaved rounds [default: 3; 20 in switchover]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
 
     /// About how long one load runs on one proxy in one round
     #[arg(long, default_value = "700ms", value_parser = humantime::parse_duration)]
@@ -67,6 +67,10 @@ pub enum Suite {
     Memory,
     /// The time from the first +switch-master until writes flow, and the writes lost
     Failover,
+    /// The pause that clients feel in a switchover, a SENTINEL FAILOVER and a crash
+    Switchover,
+    /// The same pause beside thousands of private links, and the gaps that subscribers get
+    Crowded,
     /// CPU and memory at N and 10N clients, ACL users, scripts and subscriptions
     Growth,
     /// Mixed clients and a failover every 20 s; fails on a broken promise or on growing memory
@@ -80,6 +84,14 @@ impl Options {
         [(MASTERLINE, self.binary.as_path())]
             .into_iter()
             .chain(baseline)
+    }
+
+    pub fn rounds(&self) -> usize {
+        self.rounds_or(3)
+    }
+
+    pub fn rounds_or(&self, usual: usize) -> usize {
+        self.rounds.map_or(usual, usize::from)
     }
 
     pub fn wants_load(&self, name: &str) -> bool {

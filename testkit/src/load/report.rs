@@ -68,6 +68,13 @@ impl Report {
         times
     }
 
+    /// The longest wait for one acknowledged write.
+    pub fn longest_write(&self) -> Duration {
+        let acks = self.acks.iter().flatten();
+        let waits = acks.map(|(sent, answered)| *answered - *sent);
+        waits.max().unwrap_or_default()
+    }
+
     /// All error replies.
     pub fn errors(&self) -> usize {
         self.write_errors
