@@ -1,4 +1,5 @@
-//! Takes plain clients through a planned failover and a crash, and prints what they saw.
+//! Takes plain clients through a switchover, a `SENTINEL FAILOVER` and a crash, and prints what
+//! they saw.
 //!
 //! `scripts/demo` builds this beside the `masterline` binary. The kit cleans up, on Ctrl-C too.
 
@@ -6,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, thread};
 
-use testkit::{Deployment, Load, Port, Proxy, Report, Server};
+use testkit::{Deployment, Load, Port, Proxy, Report, Server, Switchover};
 
 /// How long the clients run on either side of a fault.
 const STEADY: Duration = Duration::from_secs(1);
@@ -37,8 +38,19 @@ fn main() -> ExitCode {
         proxy.address()
     );
 
+    println!("\n1. A switchover: masterline switchover");
+    let switch_over = |_: &Server| {
+        let outcome = Switchover::builder(&binary, &redis).run();
+        for step in outcome.assert_success().output.lines() {
+            println!("   > {step}");
+        }
+        redis.master()
+    };
+    watch(&redis, &proxy, switch_over).assert_flawless();
+    redis.wait_settled();
+
     println!(
-        "\n1. A planned failover: SENTINEL FAILOVER {}",
+        "\n2. Sentinel's own planned failover: SENTINEL FAILOVER {}",
         redis.name()
     );
     watch(&redis, &proxy, |_| redis.failover(1)).assert_flawless();
@@ -46,7 +58,7 @@ fn main() -> ExitCode {
     println!("\nWaiting for Sentinel to demote the old master, which takes it about 11 s.");
     let doomed = redis.wait_settled();
 
-    println!("\n2. A crash: kill -9 of the master, which Sentinel notices after 1 s");
+    println!("\n3. A crash: kill -9 of the master, which Sentinel notices after 1 s");
     let crash = |master: &Server| {
         master.kill();
         redis.wait_switch(master)
@@ -60,6 +72,11 @@ fn main() -> ExitCode {
             proxy.address()
         );
         println!("  a client     redis-cli -p {}", proxy.port());
+        println!(
+            "  a switchover {} switchover --sentinel {}",
+            binary.display(),
+            redis.sentinel(0).address()
+        );
         println!(
             "  a failover   redis-cli -p {} sentinel failover {}",
             redis.sentinel(0).port(),
