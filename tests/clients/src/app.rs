@@ -59,9 +59,8 @@ impl App {
         rests.map(String::from).collect()
     }
 
-    /// Waits until new jobs have been both submitted and run.
-    pub fn wait_at_work(&self, master: &Server) {
-        let before = self.reported("ok").len();
+    /// Waits until jobs beyond the first `before` have been both accepted and run.
+    pub fn wait_at_work(&self, before: usize, master: &Server) {
         self.wait("to submit and run more jobs", || {
             self.count_run(&self.reported("ok")[before..], master) >= PROGRESS
         });

@@ -107,7 +107,10 @@ fn start_apps(options: &Options, port: &str, closing_port: &str) -> Vec<App> {
 
 fn wait_at_work(redis: &Deployment, apps: &[App]) {
     let master = redis.master();
-    apps.iter().for_each(|app| app.wait_at_work(master));
+    let accepted: Vec<_> = apps.iter().map(|app| app.reported("ok").len()).collect();
+    for (app, before) in apps.iter().zip(accepted) {
+        app.wait_at_work(before, master);
+    }
 }
 
 /// Running totals of one application: jobs at the start, and timeouts then and after each round.
