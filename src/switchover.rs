@@ -112,7 +112,8 @@ impl Switchover<'_> {
         loop {
             console.check_interrupt()?;
             let obstacle = match self.attempt().await {
-                Err(Error::Locked) if self.from.is_some() => Error::Locked,
+                // The other may well move the master away, which is all that a stop hook asks.
+                Err(rival @ (Error::Locked | Error::Preempted(_))) if self.from.is_some() => rival,
                 Err(error) if error.may_pass() => error,
                 outcome => return outcome,
             };

@@ -8,7 +8,7 @@ use futures_util::future::{join, join_all};
 
 use super::Error;
 use super::node::{Node, State};
-use super::picture::{Opinion, Picture};
+use super::picture::{Opinion, Picture, States};
 use super::sentinel::Sentinel;
 use crate::address::Address;
 use crate::config::Route;
@@ -60,11 +60,14 @@ impl Deployment {
     pub async fn look(&self) -> Picture {
         let opinions = join_all(self.sentinels.iter().map(|sentinel| async {
             let (view, tilted) = join(sentinel.view(), sentinel.is_tilted()).await;
-            let view = view.ok()?;
+            let view = view?;
             let beside_master = sentinel.host() == self.survey.host(&view.master);
-            Some(Opinion::new(sentinel.clone(), view, tilted, beside_master))
+            Ok(Opinion::new(sentinel.clone(), view, tilted, beside_master))
         }));
-        let opinions: Vec<_> = opinions.await.into_iter().flatten().collect();
+        let answers: Vec<Result<_, Error>> = opinions.await;
+        let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
+        let denial = errors.find(|error| error.is_denial()).cloned();
+        let opinions: Vec<_> = answers.into_iter().flatten().collect();
         let mut heard: BTreeSet<_> = self.nodes.borrow().keys().cloned().collect();
         heard.extend(
             opinions
@@ -81,7 +84,7 @@ impl Deployment {
             .filter(|address| !states.contains_key(address))
             .collect();
         states.extend(self.ask(unlisted).await);
-        Picture::new(opinions, states)
+        Picture::new(opinions, denial, states)
     }
 
     /// A sentinel among those that answer that is running a failover, or has ended one after `epoch`.
@@ -104,10 +107,7 @@ impl Deployment {
         nodes.get(address).cloned()
     }
 
-    async fn ask(
-        &self,
-        addresses: BTreeSet<Address>,
-    ) -> BTreeMap<Address, (Rc<Node>, Result<State, Error>)> {
+    async fn ask(&self, addresses: BTreeSet<Address>) -> States {
         let nodes = addresses.iter().filter_map(|address| self.node(address));
         let states = join_all(nodes.map(|node| async {
             let state = node.state().await;

@@ -11,6 +11,10 @@ use super::pause::Pause;
 use super::plan::Plan;
 use super::{Context, Error, promotion};
 
+/// The time from the hold to `SENTINEL FAILOVER` is taken as this much, and so many times what the
+/// same checks took without a pause. To miss the leader's tick costs 75 ms, so it errs on the long side.
+const HEAD_START: Duration = Duration::from_millis(6);
+const HEAD_START_REHEARSALS: u32 = 3;
 /// How long the nodes get to link to the new master before the proxies are assumed to wait for
 /// Sentinel's announcement.
 const LINKING: Duration = Duration::from_millis(500);
@@ -44,8 +48,10 @@ impl Handover {
         last_check: impl Fn() -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let console = context.console;
-        plan.catch_up().await?;
-        plan.leader().approach_tick().await;
+        let rehearsal = Instant::now();
+        prepare(context, &plan).await?;
+        let head_start = HEAD_START + rehearsal.elapsed() * HEAD_START_REHEARSALS;
+        plan.leader().approach_tick(head_start).await;
         last_check()?;
         let pause = Pause::new(&plan);
         let steps = async {
@@ -64,6 +70,10 @@ impl Handover {
                 Err(error)
             }
         }
+    }
+
+    pub fn goal(&self) -> &State {
+        &self.goal
     }
 
     pub fn plan(&self) -> &Plan {

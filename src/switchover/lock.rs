@@ -39,15 +39,22 @@ impl Lock {
 
     /// Takes the lock, or makes sure that it is still held.
     pub async fn take(&self, picture: &Picture, master: &Node) -> Result<(), Error> {
+        let held = self.subscriptions.take().remove(&master.run_id());
+        if let Some(connection) = held
+            && let Ok(connection) = subscribe(connection).await
+        {
+            self.keep(master, connection);
+            return Ok(());
+        }
         for _ in 0..TRIES {
             if master.subscribers(CHANNEL).await? == 0 {
                 self.extend(master).await?;
+                let alone = matches!(master.subscribers(CHANNEL).await, Ok(1));
+                if alone && !self.is_contested(picture).await {
+                    return Ok(());
+                }
+                self.subscriptions.take();
             }
-            let alone = self.own(master) == 1 && master.subscribers(CHANNEL).await? == 1;
-            if alone && !self.is_contested(picture).await {
-                return Ok(());
-            }
-            self.subscriptions.borrow_mut().clear();
             back_off().await;
         }
         Err(Error::Locked)
@@ -55,17 +62,15 @@ impl Lock {
 
     /// Holds the lock on one more node, so that it outlasts the first.
     pub async fn extend(&self, node: &Node) -> Result<(), Error> {
-        let subscribe = async {
-            let mut connection = node.peer().connect().await?;
-            let [answer] = connection.pipeline([&["SUBSCRIBE", CHANNEL]]).await?;
-            answer?;
-            Ok::<_, QueryError>(connection)
-        };
-        let connection = subscribe.await.map_err(|error| node.peer().blame(error))?;
-        self.subscriptions
-            .borrow_mut()
-            .insert(node.run_id(), connection);
+        let connection = async { subscribe(node.peer().connect().await?).await };
+        let connection = connection.await.map_err(|error| node.peer().blame(error))?;
+        self.keep(node, connection);
         Ok(())
+    }
+
+    fn keep(&self, node: &Node, connection: Connection) {
+        let mut subscriptions = self.subscriptions.borrow_mut();
+        subscriptions.insert(node.run_id(), connection);
     }
 
     async fn is_contested(&self, picture: &Picture) -> bool {
@@ -81,6 +86,13 @@ impl Lock {
             .contains_key(&node.run_id())
             .into()
     }
+}
+
+/// On a connection that has subscribed before, this only shows that it is still open.
+async fn subscribe(mut connection: Connection) -> Result<Connection, QueryError> {
+    let [answer] = connection.pipeline([&["SUBSCRIBE", CHANNEL]]).await?;
+    answer?;
+    Ok(connection)
 }
 
 async fn back_off() {

@@ -18,8 +18,13 @@ const UNLINKED_LIMIT: u32 = 10;
 pub struct Picture {
     /// Of the sentinels that answered.
     opinions: Vec<Opinion>,
-    states: BTreeMap<Address, (Rc<Node>, Result<State, Error>)>,
+    /// From a sentinel that refused the user.
+    denial: Option<Error>,
+    states: States,
 }
+
+/// Each node's answer, under each of its spellings.
+pub type States = BTreeMap<Address, (Rc<Node>, Result<State, Error>)>;
 
 /// What one sentinel said.
 pub struct Opinion {
@@ -30,11 +35,17 @@ pub struct Opinion {
 }
 
 impl Picture {
-    pub fn new(
-        opinions: Vec<Opinion>,
-        states: BTreeMap<Address, (Rc<Node>, Result<State, Error>)>,
-    ) -> Self {
-        Self { opinions, states }
+    pub fn new(opinions: Vec<Opinion>, denial: Option<Error>, states: States) -> Self {
+        Self {
+            opinions,
+            denial,
+            states,
+        }
+    }
+
+    /// A sentinel that refuses the user could be running a failover unseen.
+    pub fn check_logins(&self) -> Result<(), Error> {
+        self.denial.clone().map_or(Ok(()), Err)
     }
 
     pub fn opinions(&self) -> &[Opinion] {
@@ -77,6 +88,11 @@ impl Picture {
     /// Whether `address` is a spelling of `node`.
     pub fn spells(&self, address: &Address, node: &Node) -> bool {
         self.node(address).is_some_and(|other| other.is(node))
+    }
+
+    /// Whether the failover of this sentinel has selected `node`.
+    pub fn selects(&self, leader: &Opinion, node: &Node) -> bool {
+        (leader.replicas()).any(|replica| replica.selected && self.spells(&replica.address, node))
     }
 
     /// The node that the highest epoch names.

@@ -11,6 +11,7 @@ use super::Error;
 use super::node::{Node, State};
 use super::picture::{Opinion, Picture};
 use super::sentinel::Sentinel;
+use crate::survey::ListedReplica;
 
 /// How long the replicas get to reach an offset. It bounds a pause that is called off.
 const CATCH_UP: Duration = Duration::from_millis(250);
@@ -150,11 +151,12 @@ impl fmt::Display for Plan {
 
 /// The leader selects from what it last read, or from what it reads as the failover begins.
 fn may_select(leader: &Opinion, node: &Node, picture: &Picture, master: &State) -> bool {
+    let is_node = |replica: &ListedReplica| replica.address == *node.address();
     let fit = |state: &State| state.replicates(master) && state.priority() != Some(0);
-    leader
-        .eligible()
-        .any(|replica| replica.address == *node.address())
-        || picture.state(node).is_ok_and(fit)
+    let down = leader
+        .replicas()
+        .any(|replica| replica.down && is_node(replica));
+    leader.eligible().any(is_node) || (!down && picture.state(node).is_ok_and(fit))
 }
 
 async fn reach(node: &Node, goal: &State) -> Result<(), Error> {

@@ -1,7 +1,8 @@
 //! Steers Sentinel's choice with `replica-priority`, and puts every value back.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
@@ -13,10 +14,15 @@ use super::{Console, Error};
 const SETTING: &str = "replica-priority";
 /// The lowest number wins, and zero means never.
 const BEST: u32 = 1;
+/// A leader reads a replica's INFO again as its failover begins, if what it has is a second old.
+const REREAD_AFTER: Duration = Duration::from_millis(1100);
 
 #[derive(Default)]
 pub struct Priorities {
+    target: RefCell<Option<Rc<Node>>>,
     changes: RefCell<Vec<Change>>,
+    /// Since when the temporary values are back after [`Self::suspend`].
+    resumed: Cell<Option<Instant>>,
 }
 
 #[derive(Clone)]
@@ -36,6 +42,7 @@ impl Priorities {
         picture: &Picture,
         console: &Console,
     ) -> Result<(), Error> {
+        self.target.replace(Some(target.clone()));
         let priority = |node: &Node| picture.state(node).ok()?.priority();
         let own = priority(target).ok_or_else(|| Error::Unlinked(target.address().clone()))?;
         let rivals = plan.candidates().iter().filter(|node| !node.is(target));
@@ -53,12 +60,8 @@ impl Priorities {
         for (rival, _) in rivals.iter().filter(|(_, priority)| *priority == BEST) {
             self.change(rival, BEST, BEST + 1, console).await?;
         }
-        let mut leaders = picture
-            .opinions()
-            .iter()
-            .filter(|opinion| opinion.can_lead());
-        match rivals.is_empty() && leaders.all(|opinion| favours(opinion, target, picture)) {
-            true => Ok(()),
+        match rivals.is_empty() {
+            true => check_favoured(target, picture),
             false => Err(Error::Unfavoured(target.address().clone())),
         }
     }
@@ -66,12 +69,28 @@ impl Priorities {
     /// Puts the originals back in memory. Done between the selection and the promotion, this keeps
     /// the temporary values out of the file that Sentinel has the node write.
     pub async fn suspend(&self) {
+        self.resumed.set(None);
         self.set_all(|change| change.original).await;
     }
 
-    /// Undoes [`Self::suspend`], for another leader.
-    pub async fn resume(&self) {
-        self.set_all(|change| change.temporary).await;
+    /// Undoes [`Self::suspend`] for another leader. Fails while that may go by the originals.
+    pub async fn resume(&self, picture: &Picture) -> Result<(), Error> {
+        let target = self.target.borrow().clone();
+        let Some(target) = target.filter(|target| picture.state(target).is_ok()) else {
+            return Ok(());
+        };
+        if self.resumed.get().is_none() {
+            self.set_all(|change| change.temporary).await;
+            self.resumed.set(Some(Instant::now()));
+        }
+        let reread = self
+            .resumed
+            .get()
+            .is_some_and(|at| at.elapsed() >= REREAD_AFTER);
+        match reread {
+            true => Ok(()),
+            false => check_favoured(&target, picture),
+        }
     }
 
     /// Puts the originals back, in memory and in the files.
@@ -136,6 +155,17 @@ impl Priorities {
 async fn set(node: &Node, priority: u32) -> Result<(), Error> {
     let command = ["CONFIG", "SET", SETTING, &priority.to_string()];
     node.peer().ask_one(&command).await.map(drop)
+}
+
+fn check_favoured(target: &Node, picture: &Picture) -> Result<(), Error> {
+    let mut leaders = picture
+        .opinions()
+        .iter()
+        .filter(|opinion| opinion.can_lead());
+    match leaders.all(|opinion| favours(opinion, target, picture)) {
+        true => Ok(()),
+        false => Err(Error::Unfavoured(target.address().clone())),
+    }
 }
 
 /// Whether this sentinel would select `target`, whatever the offsets.

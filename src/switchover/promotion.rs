@@ -161,11 +161,10 @@ fn promoted_anyway(picture: &Picture, plan: &Plan, goal: &State) -> Option<Rc<No
             return Some(named.clone());
         }
     }
-    let unopposed = |node: &Node| {
-        picture.leaders().all(|leader| {
-            (leader.replicas())
-                .any(|replica| replica.selected && picture.spells(&replica.address, node))
-        })
+    let unopposed = |node| {
+        picture
+            .leaders()
+            .all(|leader| picture.selects(leader, node))
     };
     let mut promoted = picture.states().filter(|(node, state)| {
         !node.is(plan.master()) && state.is_master() && state.contains(goal) && unopposed(node)
@@ -180,7 +179,7 @@ async fn recruit(
     master: &Rc<Node>,
 ) -> Result<Plan, Error> {
     let plan = Plan::new(picture, master)?;
-    context.priorities.resume().await;
+    context.priorities.resume(picture).await?;
     prepare(context, &plan).await?;
     ask_leader(context, &plan).await?;
     Ok(plan)

@@ -11,7 +11,7 @@ use crate::resp::error::ServerError;
 use crate::sentinel::query::QueryError;
 
 /// Each command, and how many of its words name the right.
-const ON_NODES: [(&[&str], usize); 10] = [
+const ON_NODES: [(&[&str], usize); 9] = [
     (&["SUBSCRIBE", lock::CHANNEL], 2),
     (&["PUBSUB", "NUMSUB"], 2),
     (&["CONFIG", "GET", "replica-read-only"], 2),
@@ -21,18 +21,24 @@ const ON_NODES: [(&[&str], usize); 10] = [
     (&["CLIENT", "UNPAUSE"], 2),
     (&["CLIENT", "KILL", "TYPE", "normal"], 2),
     (&["REPLICAOF", "NO", "ONE"], 1),
-    (&["PUBLISH", fleet::PROXIES, ""], 2),
 ];
+/// A pause holds this up even as it is queued, and a paused replica must not be waited for here.
+const ON_MASTER: (&[&str], usize) = (&["PUBLISH", fleet::PROXIES, ""], 2);
 
 /// Checks the peers that answered, each of them once.
 pub async fn check(picture: &Picture) -> Result<(), Error> {
+    picture.check_logins()?;
     let sentinels = try_join_all(picture.opinions().iter().map(check_sentinel));
-    let nodes = try_join_all(picture.states().map(|(node, _)| check_node(node.peer())));
+    let nodes = try_join_all(
+        picture
+            .states()
+            .map(|(node, state)| check_node(node.peer(), state.is_master())),
+    );
     try_join(sentinels, nodes).await.map(drop)
 }
 
 /// Redis checks the rights to a command as it queues it, and this transaction is never run.
-async fn check_node(peer: &Peer) -> Result<(), Error> {
+async fn check_node(peer: &Peer, is_master: bool) -> Result<(), Error> {
     if peer.is_vetted() {
         return Ok(());
     }
@@ -48,12 +54,13 @@ async fn check_node(peer: &Peer) -> Result<(), Error> {
         }
         // Outside a transaction, the commands below would run.
         multi?;
-        let answers = connection
-            .pipeline(ON_NODES.map(|(command, _)| command))
-            .await?;
-        let mut tried = ON_NODES.iter().zip(&answers);
-        let refused = tried.find(|(_, answer)| is_forbidden(answer));
-        Ok::<_, QueryError>(refused.map(|((command, words), _)| command[..*words].join(" ")))
+        for (command, words) in ON_NODES.into_iter().chain(is_master.then_some(ON_MASTER)) {
+            let [answer] = connection.pipeline([command]).await?;
+            if is_forbidden(&answer) {
+                return Ok(Some(command[..words].join(" ")));
+            }
+        }
+        Ok::<_, QueryError>(None)
     };
     match trial.await {
         Ok(None) => peer.set_vetted(),

@@ -13,9 +13,6 @@ use crate::survey::MasterView;
 
 /// Ticks are at most 100 ms apart, and one in ten draws the same `hz` again.
 const TICK_SEARCH: Duration = Duration::from_millis(250);
-/// What holding, pausing and catching up take: this much, and so many round trips.
-const HEAD_START: Duration = Duration::from_millis(8);
-const HEAD_START_TRIPS: u32 = 8;
 
 pub struct Sentinel {
     peer: Peer,
@@ -57,23 +54,21 @@ impl Sentinel {
         self.info("sentinel", "sentinel_tilt").await == Some(1)
     }
 
-    /// Returns a little before the sentinel's next tick, if that can be told.
+    /// Returns `head_start` before the sentinel's next tick, if that can be told.
     ///
     /// A failover takes one step at each tick, so one that is asked for just before a tick saves a
     /// wait. Each tick draws a new `hz`, and the next comes one period of that later.
-    pub async fn approach_tick(&self) {
+    pub async fn approach_tick(&self, head_start: Duration) {
         let search = async {
             let before = self.info("server", "hz").await?;
-            let mut trip = Duration::MAX;
+
             loop {
                 let asked = Instant::now();
                 let hz = self.info("server", "hz").await?;
-                trip = trip.min(asked.elapsed());
+
                 if hz != before {
                     let period = Duration::from_secs(1).checked_div(hz)?;
-                    return Some(
-                        asked + period.saturating_sub(HEAD_START + trip * HEAD_START_TRIPS),
-                    );
+                    return Some(asked + period.saturating_sub(head_start));
                 }
                 sleep(Duration::from_micros(500)).await;
             }

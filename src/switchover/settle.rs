@@ -29,6 +29,7 @@ pub async fn finish(
     let mut settling = Settling {
         context,
         epoch: plan.epoch(),
+        goal: handover.goal().clone(),
         master: plan.master().clone(),
         run_id: None,
         demoted: Vec::new(),
@@ -51,8 +52,9 @@ pub async fn finish(
 
 struct Settling<'a> {
     context: &'a Context<'a>,
-    /// The config epoch before the latest handover.
+    /// The config epoch before the latest handover, and the state in which that paused the master.
     epoch: u64,
+    goal: State,
     /// The node that takes writes, and its run id when it began to.
     master: Rc<Node>,
     run_id: Option<String>,
@@ -83,10 +85,7 @@ impl Settling<'_> {
             return Ok(false);
         }
         if self.is_lost(&picture) {
-            return match announced {
-                true => Err(Error::Died(self.master.address().clone())),
-                false => self.replace(&picture).await.map(|()| false),
-            };
+            return self.replace(&picture).await.map(|()| false);
         }
         let Some(state) = picture
             .state(&self.master)
@@ -117,6 +116,7 @@ impl Settling<'_> {
 
     async fn complete(&mut self, handover: Handover) -> Result<(), Error> {
         self.epoch = handover.plan().epoch();
+        self.goal = handover.goal().clone();
         let Moved {
             master,
             paused_at,
@@ -154,24 +154,32 @@ impl Settling<'_> {
             return self.master.run_id() != self.run_id;
         };
         let is_master = |address| picture.spells(address, &self.master);
-        let down = picture.opinions().iter().all(|opinion| {
-            let view = opinion.view();
-            (view.master_down && is_master(&view.master))
-                || opinion
+        // One for each sentinel that knows the node.
+        let verdicts: Vec<_> = (picture.opinions().iter())
+            .filter_map(|opinion| {
+                let view = opinion.view();
+                let listed = opinion
                     .replicas()
-                    .any(|replica| replica.down && is_master(&replica.address))
-                || !view.nodes().any(is_master)
-        });
-        error.is_death() || down
+                    .find(|replica| is_master(&replica.address));
+                let named = is_master(&view.master).then_some(view.master_down);
+                listed.map(|replica| replica.down).or(named)
+            })
+            .collect();
+        error.is_death() || (verdicts.contains(&true) && !verdicts.contains(&false))
     }
 
-    /// The new master is lost before its announcement, and the others are its replicas. Sentinel
+    /// The new master is lost, and the others are its replicas. Before the announcement, Sentinel
     /// would wait for `failover-timeout`, so the survivor with the most data is promoted here.
     async fn replace(&mut self, picture: &Picture) -> Result<(), Error> {
-        let console = self.context.console;
+        let (console, lost) = (self.context.console, &self.master);
         self.paused_at.get_or_insert_with(Instant::now);
-        if let Some(leader) = picture.leaders().next() {
-            let (lost, leader) = (&self.master, leader.sentinel());
+        // After the announcement too: should the others go back to the old master, the leader
+        // would not notice, and would name the lost node for good.
+        if let Some(leader) = picture
+            .leaders()
+            .find(|leader| picture.selects(leader, lost))
+        {
+            let leader = leader.sentinel();
             if leader.withdraw().await.is_ok() {
                 console.say(format!(
                     "Setback: {lost} is lost. Reset {leader}, to end its failover."
@@ -180,9 +188,20 @@ impl Settling<'_> {
             // The next look shows whether it was announced at the last moment.
             return Ok(());
         }
+        let mut named = picture
+            .opinions()
+            .iter()
+            .map(|opinion| &opinion.view().master);
+        if named.any(|address| picture.spells(address, lost)) {
+            return Err(Error::Died(lost.address().clone()));
+        }
+        if picture.leaders().next().is_some() {
+            return Ok(());
+        }
         let named = picture.named()?;
         let survivors = picture.states().filter(|(node, state)| {
-            !node.is(&self.master) && (node.is(named) || state.priority() != Some(0))
+            let allowed = node.is(named) || state.priority() != Some(0);
+            allowed && !node.is(&self.master) && state.contains(&self.goal)
         });
         let best = survivors.max_by_key(|(node, state)| (state.offset(), node.is(named)));
         let (best, _) = best.ok_or_else(|| Error::Died(self.master.address().clone()))?;
@@ -195,9 +214,10 @@ impl Settling<'_> {
 
     /// Points at the master every node that replicates from elsewhere, or from nobody.
     async fn gather(&self, picture: &Picture) {
-        let selected = |node: &Node| {
-            let mut replicas = picture.leaders().flat_map(|leader| leader.replicas());
-            replicas.any(|replica| replica.selected && picture.spells(&replica.address, node))
+        let selected = |node| {
+            picture
+                .leaders()
+                .any(|leader| picture.selects(leader, node))
         };
         let strays = picture.states().filter(|(node, state)| {
             let follows = state
