@@ -1,7 +1,7 @@
 //! Puts the manual's blocks together as it says, and runs them.
 //!
 //! Only the first block is replaced. Its `restart_*` functions leave a file that names the server,
-//! which the test then restarts.
+//! which the test then restarts. They return while it is still down, as a reboot would.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -18,8 +18,9 @@ use crate::{BINARY, project_file};
 const DESCRIPTION: &str = "Describe the deployment";
 const HELPERS: &str = "Define the helpers";
 const RESTART: &str = r#"
-restart_node() { touch "$1"; while [ -e "$1" ]; do sleep 0.05; done; }
+restart_node() { touch "$1"; while [ -e "$1" ]; do command sleep 0.05; done; }
 restart_sentinel() { restart_node "$1"; }
+sleep() { echo "sleeping"; command sleep "$@"; }
 "#;
 
 #[derive(Clone, Copy, PartialEq, strum::VariantNames, strum::IntoStaticStr)]
@@ -76,27 +77,29 @@ impl<'a> Operator<'a> {
         let process = shell(&script, dir.path(), variables);
         let mut restarted = Vec::new();
         let status = wait_within(4 * PATIENCE, "the script to end", || {
-            restarted.extend(self.restart_on_request(dir.path()));
+            restarted.extend(self.restart_on_request(&process, dir.path()));
             process.exit_status()
         });
         assert!(status.success(), "the script ended with {status}");
         restarted
     }
 
-    fn restart_on_request(&self, dir: &Path) -> Option<&'a Server> {
+    fn restart_on_request(&self, script: &Process, dir: &Path) -> Option<&'a Server> {
         let redis = self.redis;
         let request = |server: &Server| dir.join(server.address());
         let mut servers = redis.nodes().iter().chain(redis.sentinels());
         let server = servers.find(|server| request(server).exists())?;
-        let replicas = redis.replicas();
-        assert!(
-            replicas.iter().all(|node| node.replicates(redis.master())),
-            "the script did not wait for the replicas"
-        );
+        for replica in redis.replicas() {
+            let link = replica.info("master_link_status");
+            assert_eq!(link.as_deref(), Some("up"), "the script did not wait");
+        }
         stop(server);
+        let sleeps = || script.log().matches("sleeping").count();
+        let before = sleeps();
+        fs::remove_file(request(server)).unwrap();
+        script.wait_alive("to wait for a server that is down", || sleeps() > before);
         server.restart();
         redis.hasten();
-        fs::remove_file(request(server)).unwrap();
         Some(server)
     }
 
