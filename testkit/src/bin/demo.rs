@@ -47,7 +47,6 @@ fn main() -> ExitCode {
         redis.master()
     };
     watch(&redis, &proxy, switch_over).assert_flawless();
-    redis.wait_settled();
 
     println!(
         "\n2. Sentinel's own planned failover: SENTINEL FAILOVER {}",

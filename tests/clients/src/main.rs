@@ -67,6 +67,8 @@ fn main() {
         options.failovers,
         |round| {
             redis.failover(round % sentinels);
+            // The old master's demotion kills its clients, and must go unnoticed as well.
+            redis.wait_settled();
         },
     );
     crashes(&redis, &apps, options.crashes);
@@ -131,8 +133,6 @@ fn planned(redis: &Deployment, apps: &[App], kind: &str, rounds: usize, fail_ove
     let mut records: Vec<_> = apps.iter().map(record).collect();
     for round in 0..rounds {
         fail_over(round);
-        // The old master's demotion kills its clients, and must go unnoticed as well.
-        redis.wait_settled();
         wait_at_work(redis, apps);
         for (app, record) in apps.iter().zip(&mut records) {
             record.timeouts.push(app.reported("timeout").len());
