@@ -389,7 +389,7 @@ impl Discovery {
         let sharers = room::Sharers {
             sentinels: self.sentinels.count(|_| true),
             replicas: self.replicas.len(),
-            workers: self.workers * self.fleet.proxies(),
+            workers: self.workers * self.fleet.proxies().unwrap_or(1) as usize,
         };
         let (connections, asked) = (probe.connections, *asked);
         self.room

@@ -23,6 +23,8 @@ pub struct RouteStatus {
     pub hold_timeout_seconds: f64,
     /// For how long, in all, writes have been held.
     pub held_seconds: f64,
+    /// How many proxies use the master, this one included. Absent if they cannot be counted.
+    pub proxies: Option<u32>,
     pub sentinels: Vec<Sentinel>,
     pub replicas: Vec<Replica>,
     /// Present while writes are acknowledged only once replicas have them.

@@ -15,6 +15,13 @@ impl Cadence {
         self.hurried = Some(self.hurried.map_or(at, |earlier| earlier.min(at)));
     }
 
+    /// The same, unless such a question has been asked. It may be repeated until then.
+    pub fn insist(&mut self, at: Instant) {
+        if self.asked < Some(at) {
+            self.hurry(at);
+        }
+    }
+
     /// Starts a question if one is due, and says so.
     pub fn start(&mut self, interval: Duration, now: Instant) -> bool {
         if self.in_flight || self.due(interval).is_some_and(|due| due > now) {

@@ -47,6 +47,7 @@ impl Discovery {
             down_after_seconds: report.map(|report| report.down_after.as_secs_f64()),
             hold_timeout_seconds: self.hold_timeout().as_secs_f64(),
             held_seconds: self.held.as_secs_f64(),
+            proxies: self.fleet.proxies(),
             sentinels: (self.sentinels.members())
                 .map(|(address, view)| self.sentinel_status(address, view))
                 .collect(),

@@ -196,9 +196,8 @@ impl Fleet {
         Some(self.arrival.as_ref()?.subscribers_due)
     }
 
-    /// At least this one.
-    pub fn proxies(&self) -> usize {
-        self.proxies.unwrap_or(1).max(1) as usize
+    pub fn proxies(&self) -> Option<u32> {
+        self.proxies
     }
 }
 

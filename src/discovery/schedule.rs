@@ -35,12 +35,6 @@ impl Discovery {
         }
         let at = (self.suspected).map_or(now, |last| now.max(last + SUSPICION_INTERVAL));
         self.suspected = Some(at);
-        for view in self.sentinels.views.values_mut() {
-            view.cadence.hurry(at);
-        }
-        for node in self.nodes.values_mut() {
-            node.cadence.hurry(at);
-        }
     }
 
     /// Starts every question that is due, nodes first, and sets the deadline.
@@ -61,6 +55,7 @@ impl Discovery {
             let node = self.nodes.entry(address.clone()).or_default();
             let lacks = node.probe().and_then(|probe| probe.lacks.as_ref());
             let interval = slowed(interval, node.problem.as_ref().or(lacks));
+            self.suspected.inspect(|at| node.cadence.insist(*at));
             if node.start_probe(interval, now) {
                 self.actions.push_back(Action::Probe {
                     census: Some(&address) == counted.as_ref(),
@@ -75,6 +70,7 @@ impl Discovery {
             let closely = view.is_reachable() && (deaf || urgent);
             let interval = if closely { POLL_CLOSELY } else { POLL };
             let interval = slowed(interval, view.problem.as_ref());
+            self.suspected.inspect(|at| view.cadence.insist(*at));
             if view.cadence.start(interval, now) {
                 self.actions.push_back(Action::Poll {
                     sentinel: address.clone(),

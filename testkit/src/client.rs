@@ -127,6 +127,18 @@ impl Client {
         silent
     }
 
+    /// Whether a reply has begun to arrive, or the peer has closed. Never waits.
+    pub fn has_input(&mut self) -> bool {
+        self.socket()
+            .set_nonblocking(true)
+            .expect("cannot set a mode");
+        let silent = self.stream.fill_buf().is_err_and(|error| timed_out(&error));
+        self.socket()
+            .set_nonblocking(false)
+            .expect("cannot set a mode");
+        !silent
+    }
+
     /// Half-closes: the peer reads the end of the stream, and can still reply.
     #[track_caller]
     pub fn close_write(&mut self) {

@@ -247,10 +247,12 @@ impl Deployment {
 
     fn settled(&self) -> Option<&Server> {
         let master = self.agreed().filter(|master| master.is_master())?;
+        // Sentinel kills a node's clients as it demotes that node, which is then not absent.
+        let answers = |node: &Server| (0..2).any(|_| node.ask(["ROLE"]).is_some());
         let replicas: Vec<_> = self
             .nodes
             .iter()
-            .filter(|node| *node != master && node.ask(["ROLE"]).is_some())
+            .filter(|node| *node != master && answers(node))
             .collect();
         let settled = replicas.iter().all(|replica| replica.replicates(master))
             && self

@@ -26,7 +26,7 @@ mod coordinated;
 mod cursors;
 mod pubsub;
 mod scripts;
-mod stage;
+pub mod stage;
 mod tracking;
 mod transactions;
 mod unknown;

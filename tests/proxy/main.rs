@@ -15,6 +15,7 @@ mod maintenance;
 mod neighbours;
 mod observing;
 mod operating;
+mod planned;
 mod protocol;
 mod switchover;
 

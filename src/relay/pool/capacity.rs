@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::topology::Room;
 
+/// However many others are connected, a worker may try for this many links that all its clients need.
+const ALWAYS: usize = 3;
 /// After the master has turned a link away, no more are opened for this long.
 const FULL_FOR: Duration = Duration::from_secs(1);
 /// A master that was full this recently is taken to have a successor with as little room.
@@ -38,7 +40,7 @@ impl Capacity {
         if !urgent && self.ceiling.is_some_and(|(most, _)| self.open >= most) {
             return Vacancy::Full;
         }
-        let Some((room, accepted)) = self.room else {
+        let Some((room, accepted)) = self.room.filter(|_| !urgent || self.open >= ALWAYS) else {
             return Vacancy::Free;
         };
         let more = if urgent {

@@ -83,7 +83,9 @@ fn a_master_at_maxclients_keeps_serving() {
     assert_eq!(admin.run("CONFIG SET maxclients 1"), "OK");
     // The proxy's own health check loses its connection, and cannot get another.
     let clients = admin.run("CLIENT LIST").text();
-    let checks = clients.lines().filter(|line| line.contains("cmd=info"));
+    let checks = clients
+        .lines()
+        .filter(|line| line.contains("cmd=info") || line.contains("cmd=pubsub"));
     for id in checks.filter_map(|line| line.strip_prefix("id=")?.split(' ').next()) {
         admin.call(["CLIENT", "KILL", "ID", id]);
     }

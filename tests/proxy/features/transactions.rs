@@ -190,10 +190,12 @@ fn exec_answers_null_after_a_lost_watch(how: Failover) {
     ];
 
     let stage = Stage::start();
+    // This key keeps even a planned failover from carrying the watch over.
+    stage.client(2).run("SETRANGE large 2000000 x");
     let clients = PROTOCOLS.map(|protocol| {
         CASES.map(|(before, ..)| {
             let mut client = stage.client(protocol);
-            assert_eq!(client.run("WATCH watched"), "OK");
+            assert_eq!(client.run("WATCH watched large"), "OK");
             client.pipeline(before);
             client
         })
@@ -212,5 +214,6 @@ fn exec_answers_null_after_a_lost_watch(how: Failover) {
             assert_in_step(&mut client);
         }
     }
-    assert_eq!(master.run("KEYS *").texts(), ["committed"]);
+    assert_eq!(master.run("EXISTS committed aborted"), 1);
+    assert_eq!(master.run("GET committed"), "1");
 }

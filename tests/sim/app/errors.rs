@@ -81,7 +81,9 @@ impl Errors {
             None => {
                 let listener = ledger.accounts()[pending.tag.app].listener;
                 let watched = matches!(pending.expect, Expect::Exec { watched: true, .. });
-                let conflict = ledger.facts.produced_at >= Some(watched_at);
+                // A replica gets the change later.
+                let lag = Time::from(listener == Listener::Read) * ledger.scenario.replication_lag;
+                let conflict = ledger.facts.produced_at.map(|at| at + lag) >= Some(watched_at);
                 let lost = may_lose_watch(pending, listener, watched_at, habits, ledger);
                 let outcome = if conflict {
                     "watch broken"

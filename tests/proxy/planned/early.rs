@@ -1,0 +1,102 @@
+//! When the proxy follows a promoted node before Sentinel has announced it.
+
+use testkit::{Deployment, PATIENCE, Server, server_lacks, wait_until};
+
+use super::{Pair, deployment, follow, route, wait_state, wait_using};
+use crate::features::stage::MOMENT;
+use crate::proxy_for;
+
+/// Node 1 is promoted by a leader that dies before it tells anyone. Node 2 stays behind node 0.
+fn unannounced() -> Pair {
+    let builder = Deployment::builder().down_after(PATIENCE);
+    let pair = Pair::on(builder.failover_timeout(PATIENCE));
+    pair.redis.node(1).run("CONFIG SET replica-priority 1");
+    let leader = pair.redis.sentinel(2);
+    pair.redis.hasten();
+    wait_until("the leader to see the priority", || {
+        let replicas = leader.run(&format!("SENTINEL REPLICAS {}", pair.redis.name()));
+        (replicas.items().iter()).any(|replica| *replica.field("slave-priority") == "1")
+    });
+    leader.run("SENTINEL SIMULATE-FAILURE crash-after-promotion");
+    pair.redis.begin_failover(2);
+    leader.wait_exit();
+    follow(pair.redis.node(0), pair.redis.node(1));
+    pair
+}
+
+fn nodes(pair: &Pair) -> [&Server; 3] {
+    [0, 1, 2].map(|at| pair.redis.node(at))
+}
+
+#[test]
+fn a_replica_behind_the_former_master_keeps_writes_held_until_it_is_repointed() {
+    let pair = unannounced();
+    let [old, new, chained] = nodes(&pair);
+    wait_until("the chain to carry the new stream", || {
+        chained.replicates(old) && chained.info("master_replid") == new.info("master_replid")
+    });
+    let mut client = pair.a.client();
+    client.send_all(&["INCR n"]);
+    assert!(client.is_silent_for(MOMENT));
+    assert_eq!(route(&pair.a)["master"]["address"], old.address());
+
+    follow(chained, new);
+    assert_eq!(client.read(), 1);
+    assert_eq!(new.run("GET n"), "1");
+
+    // No announcement comes, so the proxy holds again until another leader makes one.
+    wait_state(&pair.a, "no_master");
+    client.send_all(&["INCR n"]);
+    assert_eq!(pair.redis.failover(1), new);
+    assert_eq!(client.read(), 2);
+}
+
+#[test]
+fn writes_are_held_again_when_the_former_master_says_master() {
+    let pair = unannounced();
+    let [old, new, other] = nodes(&pair);
+    follow(other, new);
+    wait_using(&pair.a, new);
+    old.run("REPLICAOF NO ONE");
+    wait_state(&pair.a, "no_master");
+    let mut client = pair.a.client();
+    client.send_all(&["INCR n"]);
+    assert!(client.is_silent_for(MOMENT));
+
+    // The sentinels still name it, and make the promoted node its replica.
+    follow(other, old);
+    follow(new, old);
+    assert_eq!(client.read(), 1);
+    assert_eq!(old.run("GET n"), "1");
+}
+
+#[test]
+fn a_publish_that_a_pause_caught_is_no_success_on_the_demoted_node() {
+    if server_lacks("CLIENT PAUSE WRITE", 6, 2) {
+        return;
+    }
+    let redis = deployment().start();
+    let proxy = proxy_for(&redis).start();
+    redis.wait_followed(1);
+    let (old, new) = (redis.node(0), redis.node(1));
+    let [mut publisher, mut writer] = [proxy.client(), proxy.client()];
+    for client in [&mut publisher, &mut writer] {
+        client.run("CLIENT SETNAME apart");
+    }
+    let mut operator = old.client();
+    operator.run("CLIENT PAUSE 50000 WRITE");
+    let waiting = old.blocked_clients();
+    publisher.send_all(&["PUBLISH news unheard"]);
+    writer.send_all(&["INCR n"]);
+    proxy.wait_caught_up();
+    wait_until("the pause to catch both", || {
+        old.blocked_clients() >= waiting + 2
+    });
+
+    redis.begin_failover(0);
+    wait_until("the promotion", || new.is_master());
+    let demotion = format!("REPLICAOF {} {}", new.host(), new.port());
+    operator.pipeline(&["MULTI", &demotion, "CLIENT UNPAUSE", "EXEC"]);
+    publisher.read().assert_error("INDOUBT");
+    assert_eq!(writer.read(), 1);
+}
