@@ -84,20 +84,21 @@ impl Stage {
         switchover
     }
 
-    /// Waits for the deployment to recover by itself, and for every client to be served after that.
-    fn finish(self) -> [Report; 2] {
+    /// Waits for the deployment to recover by itself and to serve every client, then checks what
+    /// each load was told.
+    fn finish(self, check: impl Fn(&Report)) {
         let master = self.redis.wait_settled();
-        self.loads.map(|load| {
+        for load in self.loads {
             load.wait_flowing();
-            load.finish(&mut master.client())
-        })
+            check(&load.finish(&mut master.client()));
+        }
     }
 
     /// No client saw more than a pause, and no priority is left changed.
     #[track_caller]
     fn assert_flawless(self) {
         assert_priorities(&self.redis, 100);
-        self.finish().iter().for_each(Report::assert_flawless);
+        self.finish(Report::assert_flawless);
     }
 }
 
@@ -200,8 +201,8 @@ fn assert_direct_writes_kept(load: Load, redis: &Deployment) {
 #[track_caller]
 fn assert_crash(stage: Stage, unreplicated: usize) {
     assert_priorities(&stage.redis, 100);
-    for report in stage.finish() {
+    stage.finish(|report| {
         report.assert_only_in_doubt();
         assert!(report.lost <= unreplicated, "{report}");
-    }
+    });
 }

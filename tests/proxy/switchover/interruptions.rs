@@ -3,7 +3,7 @@
 use std::io;
 use std::process::Command;
 
-use testkit::{PATIENCE, Signal};
+use testkit::{PATIENCE, Report, Signal};
 
 use super::{OTHER, Stage, Step, assert_direct_writes_kept, assert_priorities, calm, direct_load};
 use crate::BINARY;
@@ -106,8 +106,5 @@ fn lose_the_host_at(step: Step) {
     if step >= Step::Promoted {
         assert_priorities(&stage.redis, 100);
     }
-    stage
-        .finish()
-        .iter()
-        .for_each(|report| report.assert_flawless());
+    stage.finish(Report::assert_flawless);
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use testkit::{
-    Deployment, Endpoint, Port, Process, Server, scratch_dir, server_binary, server_lacks,
+    Deployment, Endpoint, Port, Process, Report, Server, scratch_dir, server_binary, server_lacks,
     wait_until,
 };
 
@@ -68,10 +68,7 @@ fn the_target_beats_a_replica_that_had_the_best_priority() {
     );
     assert_eq!(stage.redis.master(), stage.target());
     assert_priorities(&stage.redis, 1);
-    stage
-        .finish()
-        .iter()
-        .for_each(|report| report.assert_flawless());
+    stage.finish(Report::assert_flawless);
 }
 
 #[test]
@@ -173,10 +170,7 @@ fn a_replica_that_sentinel_does_not_list_is_waited_for_and_may_be_selected() {
     });
     stage.command().run().assert_success();
     assert_eq!(stage.redis.master(), hidden);
-    stage
-        .finish()
-        .iter()
-        .for_each(|report| report.assert_flawless());
+    stage.finish(Report::assert_flawless);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use testkit::wait_until;
+use testkit::{Report, wait_until};
 
 use super::{
     OTHER, Stage, Step, TARGET, WRITERS, assert_crash, assert_direct_writes_kept, calm,
@@ -104,10 +104,7 @@ fn replicas_that_sentinel_would_not_select_do_not_block() {
     client.call(["CONFIG", "SET", "masterauth", ""]);
     switchover.finish().assert(0, "Writes paused");
     assert_eq!(stage.redis.master(), stage.target());
-    stage
-        .finish()
-        .iter()
-        .for_each(|report| report.assert_flawless());
+    stage.finish(Report::assert_flawless);
 }
 
 #[test]
