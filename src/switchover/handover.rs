@@ -104,25 +104,20 @@ impl Handover {
         context.console.say(format!("{master} is promoted."));
         // Side by side, so that no node waits for another. The rest are seen to afterwards.
         let replicas = plan.candidates().iter().filter(|node| !node.is(&master));
-        let replicas = join_all(replicas.map(|node| attach(node, &master)));
-        let ((demoted, loss), replicas) = join(self.demote(&master), replicas).await;
+        let replicas = join_all(replicas.map(|node| attach(context, node, &master)));
+        let ((demoted, loss), replicas) = join(self.demote(context, &master), replicas).await;
         moved.loss = loss;
         if demoted && !replicas.contains(&false) {
             moved.resumed_at = Some(Instant::now());
-        }
-        if demoted {
-            context
-                .console
-                .say(format!("{old} is a replica of {master}."));
         }
         Ok(moved)
     }
 
     /// Returns whether the old master has linked, and whether it had writes that the new one lacks.
-    async fn demote(&self, master: &Node) -> (bool, Option<Error>) {
+    async fn demote(&self, context: &Context<'_>, master: &Node) -> (bool, Option<Error>) {
         let old = self.plan.master();
         let last = old.state().await;
-        let linked = attach(old, master).await;
+        let linked = attach(context, old, master).await;
         let diverged = last
             .ok()
             .zip(master.state().await.ok())
@@ -169,9 +164,12 @@ pub async fn ask_leader(context: &Context<'_>, plan: &Plan) -> Result<(), Error>
 }
 
 /// Points `node` at `master`, and returns whether it has linked in time.
-async fn attach(node: &Node, master: &Node) -> bool {
+async fn attach(context: &Context<'_>, node: &Node, master: &Node) -> bool {
     let linked = async {
         node.follow(master).await?;
+        context
+            .console
+            .say(format!("{node} is a replica of {master}."));
         let stream = master.state().await?;
         while !node.state().await?.replicates(&stream) {
             sleep(POLL).await;

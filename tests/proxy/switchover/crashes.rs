@@ -57,6 +57,7 @@ fn the_leader_dies_after_the_promotion_with_no_target_given() {
 fn the_leader_and_then_the_old_master_die_after_the_promotion() {
     let stage = Stage::start();
     let switchover = stage.run_until(Step::Promoted);
+    stage.loads.iter().for_each(|load| load.wait_flowing());
     leader(&stage.redis, &switchover).kill();
     stage.redis.node(0).kill();
     switchover.finish().assert(0, "Writes paused");
