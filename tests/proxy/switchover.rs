@@ -11,8 +11,9 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use masterline::fleet;
 use testkit::{
-    Deployment, DeploymentBuilder, Load, PATIENCE, Proxy, Report, Server, Switchover,
+    Deployment, DeploymentBuilder, Load, PATIENCE, Proxy, Report, Server, Signal, Switchover,
     SwitchoverBuilder,
 };
 
@@ -82,6 +83,28 @@ impl Stage {
         let switchover = self.command().to(self.target()).spawn();
         step.wait(&switchover);
         switchover
+    }
+
+    /// Starts `command`, and does `mischief` between its hold and its pause. If the machine is too
+    /// slow to hit that moment, does none and returns `false`.
+    fn before_the_pause(
+        &self,
+        command: SwitchoverBuilder,
+        mischief: impl FnOnce(),
+    ) -> (Switchover, bool) {
+        // The command waits a while for what it takes for a proxy that is slow to hold.
+        let mut laggard = self.redis.master().client();
+        laggard.call(["SUBSCRIBE", fleet::PROXIES]);
+        let switchover = command.spawn();
+        let worker = switchover.worker();
+        laggard.read();
+        switchover.signal_worker(worker, Signal::STOP);
+        let in_time = !switchover.log().contains("Proxies holding");
+        if in_time {
+            mischief();
+        }
+        switchover.signal_worker(worker, Signal::CONT);
+        (switchover, in_time)
     }
 
     /// Waits for the deployment to recover by itself and to serve every client, then checks what

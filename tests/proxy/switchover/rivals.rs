@@ -1,8 +1,8 @@
 //! A switchover that meets another, or a failover.
 
-use testkit::wait_until;
+use testkit::{Signal, wait_until};
 
-use super::{OTHER, Stage, Step, assert_direct_writes_kept, direct_load, leader};
+use super::{OTHER, Stage, Step, assert_direct_writes_kept, direct_load, saved};
 
 const LOCKED: &str = "another switchover is running";
 
@@ -38,11 +38,11 @@ fn the_lock_holds_until_the_first_has_finished() {
     let stage = Stage::start();
     let first = stage.run_until(Step::Promoted);
     let worker = first.worker();
-    first.signal_worker(worker, testkit::Signal::STOP);
+    first.signal_worker(worker, Signal::STOP);
     let second = stage.command().to(stage.redis.node(OTHER)).run();
     let hook = stage.command().from(stage.target()).spawn();
     hook.wait_log(LOCKED);
-    first.signal_worker(worker, testkit::Signal::CONT);
+    first.signal_worker(worker, Signal::CONT);
     second.assert(1, LOCKED);
     first.finish().assert(0, "Writes paused");
     hook.finish().assert(0, "Writes paused");
@@ -55,16 +55,13 @@ fn the_lock_holds_until_the_first_has_finished() {
 fn a_failover_on_another_sentinel_is_not_joined_by_a_second() {
     let stage = Stage::start();
     let (redis, old) = (&stage.redis, stage.redis.node(0));
-    let switchover = stage.run_until(Step::Preparing);
-    let worker = switchover.worker();
-    switchover.signal_worker(worker, testkit::Signal::STOP);
-    let own = leader(redis, &switchover);
-    // On a slow machine, the command may be too far by now.
-    let in_time = !switchover.log().contains("Proxies holding");
-    if in_time {
-        redis.begin_failover(redis.sentinels().iter().position(|at| at != own).unwrap());
-    }
-    switchover.signal_worker(worker, testkit::Signal::CONT);
+    let other = redis.sentinels().iter().enumerate();
+    let (other, _) = other
+        .max_by_key(|(_, at)| saved(at, "sentinel myid"))
+        .unwrap();
+    let (switchover, in_time) = stage.before_the_pause(stage.command(), || {
+        redis.begin_failover(other);
+    });
     let outcome = switchover.finish();
     assert!(!in_time || !outcome.output.contains("Asked"), "{outcome}");
     redis.wait_switch(old);

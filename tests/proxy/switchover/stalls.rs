@@ -23,8 +23,46 @@ fn another_replica_that_stalls_for_two_seconds_is_waited_for() {
 }
 
 #[test]
-fn a_replica_stalls_as_the_pause_begins() {
-    stall(OTHER, Some(Step::Pausing));
+fn a_replica_that_stalls_as_the_pause_begins_has_it_called_off() {
+    let stage = Stage::start();
+    let direct = direct_load(&stage.redis);
+    let other = stage.redis.node(OTHER);
+    let (switchover, in_time) = stage.before_the_pause(stage.command(), || other.freeze());
+    if in_time {
+        switchover.wait_log("Called the attempt off");
+        stage.loads.iter().for_each(|load| load.wait_flowing());
+    }
+    other.thaw();
+    switchover.finish().assert(0, "Writes paused");
+    assert_direct_writes_kept(direct, &stage.redis);
+    stage.assert_flawless();
+}
+
+/// Nobody has made sure that this replica has every write.
+#[test]
+fn a_replica_that_becomes_eligible_at_the_last_moment_is_not_promoted_unchecked() {
+    let stage = Stage::with(calm().start(), "");
+    let (redis, other) = (&stage.redis, stage.redis.node(OTHER));
+    other.run("CONFIG SET replica-priority 0");
+    // The leader reads a replica's INFO again if what it has is more than a second old.
+    wait_until("the sentinels to have read it a while ago", || {
+        redis.sentinels().iter().all(|sentinel| {
+            let listed = sentinel
+                .client()
+                .call(["SENTINEL", "REPLICAS", redis.name()]);
+            listed.items().iter().any(|replica| {
+                replica.field("slave-priority").int() == 0
+                    && replica.field("info-refresh").int() > 1000
+            })
+        })
+    });
+    let (switchover, in_time) = stage.before_the_pause(stage.command(), || {
+        other.run("CONFIG SET replica-priority 1");
+    });
+    let outcome = switchover.finish();
+    outcome.assert(0, "Writes paused");
+    assert!(!in_time || outcome.output.contains("Setback"), "{outcome}");
+    stage.finish(Report::assert_flawless);
 }
 
 #[test]
