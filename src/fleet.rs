@@ -12,6 +12,8 @@ pub const PROXIES: &str = "__masterline__:proxies";
 pub const HOLDING: &str = "__masterline__:holding";
 /// A proxy is here while it still has subscribers to bring to this master.
 pub const MOVING: &str = "__masterline__:moving";
+/// Tries the right to these channels without being counted on one.
+pub const SURVEY: &str = "__masterline__:survey";
 
 /// No notice holds writes for longer.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(3);

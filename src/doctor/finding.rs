@@ -148,7 +148,8 @@ impl Code {
                  failovers get no loss verdict, and the nodes are not checked here."
             }
             Self::RedisAcl => {
-                "Give the proxy's user +ping +role +info on every node. ACLs are not replicated."
+                "Give the proxy's user &__masterline__:* +ping +role +info +subscribe +unsubscribe \
+                 +pubsub on every node. ACLs are not replicated."
             }
             Self::MasterUnfit => {
                 "Check that the sentinels reach it and can log in (`sentinel auth-pass`). Change \

@@ -1,6 +1,7 @@
 //! What one Redis node says about itself. What its ACL hides is absent.
 
 use crate::address::Address;
+use crate::fleet;
 use crate::resp::error::ServerError;
 use crate::sentinel::query::{Access, Connection, QueryError, Refusal, Reply};
 
@@ -29,10 +30,20 @@ impl Node {
             &["INFO"],
             &["CONFIG", "GET", "save"],
             &["CONFIG", "GET", "min-replicas-to-write"],
+            &["PUBSUB", "NUMSUB", fleet::SURVEY],
+            &["UNSUBSCRIBE", fleet::SURVEY],
+            &["SUBSCRIBE", fleet::SURVEY],
         ]);
-        let [ping, role, info, save, min_replicas] = replies.await?;
+        let [ping, role, info, save, min_replicas, count, leave, join] = replies.await?;
         let mut forbidden = Vec::new();
-        for (command, reply) in [("PING", &ping), ("ROLE", &role), ("INFO", &info)] {
+        for (command, reply) in [
+            ("PING", &ping),
+            ("ROLE", &role),
+            ("INFO", &info),
+            ("PUBSUB", &count),
+            ("UNSUBSCRIBE", &leave),
+            ("SUBSCRIBE __masterline__:*", &join),
+        ] {
             match reply.as_ref().map_err(|refusal| (refusal.kind(), refusal)) {
                 Err((ServerError::NoAuth | ServerError::Busy, refusal)) => {
                     return Err(refusal.clone().into());

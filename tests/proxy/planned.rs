@@ -90,8 +90,12 @@ fn wait_state(proxy: &Proxy, state: &str) {
     wait_until(state, || route(proxy)["state"] == state);
 }
 
-fn first_incident(proxy: &Proxy) -> Value {
-    wait_for("an incident", || route(proxy)["incidents"].get(0).cloned())
+fn incident(proxy: &Proxy, kind: &str) -> Value {
+    wait_for("an incident", || {
+        let route = route(proxy);
+        let mut incidents = route["incidents"].as_array()?.iter();
+        incidents.find(|incident| incident["kind"] == kind).cloned()
+    })
 }
 
 fn follow(replica: &Server, master: &Server) {

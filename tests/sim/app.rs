@@ -91,8 +91,10 @@ impl App {
     pub fn act(&mut self, ledger: &mut Ledger) -> Option<Time> {
         compose::burst(&mut self.pipeline, ledger, &mut self.random);
         let pieces = self.pipeline.take_requests();
+        // A client that watches a key reads it and thinks before it goes on.
+        let thinks = pieces.iter().any(|piece| is_watch(piece)) && self.random.bool();
         match self.random.u8(..6) {
-            0 => self.staged.extend(pieces),
+            draw if draw == 0 || thinks => self.staged.extend(pieces),
             1 => {
                 let mut first = pieces.concat();
                 let second = first.split_off(self.random.usize(..=first.len()));
@@ -119,9 +121,10 @@ impl App {
         clock::trace(ledger.now, || {
             format!("app {} -> {}", self.index, clock::show(&piece))
         });
+        let longest = if is_watch(&piece) { 256 * MS } else { 32 * MS };
         self.output.append(&mut piece);
         self.send(ledger);
-        (!self.staged.is_empty()).then(|| any_scale(&mut self.random, 32 * MS))
+        (!self.staged.is_empty()).then(|| any_scale(&mut self.random, longest))
     }
 
     /// Writes what the socket has room for.
@@ -181,4 +184,8 @@ impl App {
             self.peer.close(self.random.bool());
         }
     }
+}
+
+fn is_watch(request: &[u8]) -> bool {
+    request.windows(6).any(|word| word == b"\nWATCH")
 }

@@ -24,12 +24,12 @@ const OUTCOMES: &[(&str, u64)] = &[
     ("scanned", 800),
     ("ran by digest", 100),
     ("switch", 500),
-    ("followed early", 50),
+    ("followed early", 100),
     ("watch held", 200),
-    ("watch checked", 10),
-    ("watch checked in MULTI", 2),
-    ("watch broken", 10),
-    ("watch lost", 7),
+    ("watch checked", 6),
+    ("watch checked in MULTI", 8),
+    ("watch broken", 40),
+    ("watch lost", 1),
     ("EXECABORT", 40),
     ("INDOUBT", 1000),
     ("LOADING", 200),
@@ -52,6 +52,7 @@ const OUTCOMES: &[(&str, u64)] = &[
     ("request_limit", 20),
     ("held_limit", 9),
     ("backlog_limit", 1),
+    ("missed_messages", 1),
 ];
 
 const LEAST_PER_CLASS: u64 = 40;

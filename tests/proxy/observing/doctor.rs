@@ -211,13 +211,20 @@ fn missing_and_wrong_credentials() {
 #[test]
 fn the_least_acl_is_enough_and_less_is_not() {
     let login = |leg, user| format!("{leg} = {{ username = '{user}', password = 'secret' }}");
-    let mut redis = healthy()
-        .user("least", "secret", "-@all +ping +role +info")
-        .user("blind", "secret", "-@all +ping +role");
-    // Sentinel has had ACLs since 6.2.
+    // Sentinel has had ACLs since 6.2, and so have channels.
     let sentinel_acls = server_version().at_least(6, 2);
+    let commands = "-@all +ping +role +info +subscribe +unsubscribe +pubsub";
+    let least = match sentinel_acls {
+        true => format!("{commands} resetchannels &__masterline__:*"),
+        false => commands.to_owned(),
+    };
+    let mut redis =
+        healthy()
+            .user("least", "secret", &least)
+            .user("blind", "secret", "-@all +ping +role");
     if sentinel_acls {
         redis = redis
+            .user("alone", "secret", &format!("{commands} resetchannels"))
             .sentinel_user("deaf", "secret", "-@all resetchannels +sentinel +subscribe")
             .sentinel_user("mute", "secret", "-@all +ping");
     }
@@ -225,8 +232,10 @@ fn the_least_acl_is_enough_and_less_is_not() {
     let text = expect(&redis, &login("redis", "least"), &[]);
     assert!(text.contains("not checked: snapshots"), "{text}");
     let text = expect(&redis, &login("redis", "blind"), &["warning: redis-acl"]);
-    assert!(text.contains("refuses INFO"), "{text}");
+    assert!(text.contains("refuses INFO, PUBSUB"), "{text}");
     if sentinel_acls {
+        let text = expect(&redis, &login("redis", "alone"), &["warning: redis-acl"]);
+        assert!(text.contains("refuses SUBSCRIBE __master"), "{text}");
         let text = expect(
             &redis,
             &login("sentinel", "deaf"),

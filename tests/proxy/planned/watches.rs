@@ -3,7 +3,7 @@
 use masterline::fleet::{HOLDING, PROXIES};
 use testkit::{Client, Proxy, Server, Value, server_lacks, wait_until};
 
-use super::{KINDS, Kind, Pair, deployment, first_incident, listeners};
+use super::{KINDS, Kind, Pair, deployment, incident, listeners};
 use crate::features::stage::{PROTOCOLS, repeat_during, speaking};
 
 #[test]
@@ -18,7 +18,7 @@ fn transactions_on_keys_that_nobody_else_touches_all_commit() {
             commit(client, &format!("job:{number}")).expect("EXEC answered null");
         };
         repeat_during(&mut enqueuers, enqueue, || pair.fail_over(kind));
-        assert_eq!(first_incident(&pair.a)["cost"]["watches_lost"], 0);
+        assert_eq!(incident(&pair.a, "planned")["cost"]["watches_lost"], 0);
     }
 }
 
@@ -83,7 +83,7 @@ fn a_write_that_reaches_the_new_master_first_fails_the_transaction() {
     pair.b.thaw();
     assert_eq!(commit(&mut client, "k"), None);
     assert_eq!(new.run("GET k"), "2");
-    assert_eq!(first_incident(&pair.b)["cost"]["watches_lost"], 1);
+    assert_eq!(incident(&pair.b, "planned")["cost"]["watches_lost"], 1);
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn a_watch_that_cannot_be_carried_is_counted() {
     for client in [&mut large, &mut blind, &mut moved] {
         assert_eq!(commit(client, "n"), None);
     }
-    assert_eq!(first_incident(&pair.b)["cost"]["watches_lost"], 3);
+    assert_eq!(incident(&pair.b, "planned")["cost"]["watches_lost"], 3);
     pair.b.wait_metric(
         r#"masterline_disrupted_requests_total{fate="watch_lost"}"#,
         3.0,
@@ -134,7 +134,7 @@ fn a_hold_that_is_called_off_leaves_a_watch_in_force() {
     master.client().call(["PUBLISH", PROXIES, "release"]);
     assert_eq!(commit(&mut untouched, "a"), Some(1));
     assert_eq!(commit(&mut touched, "n"), None);
-    assert_eq!(first_incident(&pair.b)["kind"], "aborted");
+    incident(&pair.b, "aborted");
 }
 
 /// Increments a key in a transaction. `None` if EXEC answers null.
