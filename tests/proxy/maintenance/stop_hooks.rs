@@ -66,11 +66,16 @@ fn lifecycle() -> [String; 3] {
     scripts.collect::<Vec<_>>().try_into().unwrap()
 }
 
+/// The hook logs in with the least rights that the manual gives.
 fn with_hook_user(replicas: usize) -> Option<Deployment> {
+    let manual = project_file("docs/switchover.md");
+    let rules =
+        (manual.lines()).filter_map(|line| line.strip_prefix("user switchover on >PASSWORD "));
+    let [on_nodes, on_sentinels] = rules.collect::<Vec<_>>().try_into().unwrap();
     deployment(|builder| {
         (builder.replicas(replicas))
-            .user("switchover", "PASSWORD", "~* &* +@all")
-            .sentinel_user("switchover", "PASSWORD", "&* +@all")
+            .user("switchover", "PASSWORD", on_nodes)
+            .sentinel_user("switchover", "PASSWORD", on_sentinels)
     })
 }
 
