@@ -110,7 +110,8 @@ pub fn run(
 
     let before = traces(&redis);
     let master = kind.strike(&redis, number, &options.binary);
-    idle.iter().for_each(|members| members.wait_moved(master));
+    idle.iter_mut()
+        .for_each(|members| members.wait_moved(master));
     loads.iter().for_each(Load::wait_flowing);
     sleep(AFTER);
     let reports = loads.map(|load| load.finish(&mut master.client()));

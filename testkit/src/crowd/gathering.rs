@@ -1,8 +1,13 @@
 //! The connected clients of a crowd.
 
+use std::mem::replace;
+use std::time::{Duration, Instant};
+
 use super::Crowd;
 use super::member::{Member, QUEUE};
 use crate::{Endpoint, Server, wait_until};
+
+const STANDSTILL: Duration = Duration::from_secs(3);
 
 pub struct Gathering {
     crowd: Crowd,
@@ -49,7 +54,7 @@ impl Gathering {
 
     /// Waits until `master` has the crowd's blocked pops and channels.
     #[track_caller]
-    pub fn wait_moved(&self, master: &Server) {
+    pub fn wait_moved(&mut self, master: &Server) {
         self.wait_blocked(master);
         let channels: usize = self.members.iter().map(Member::channels).sum();
         wait_until("the crowd to subscribe", || {
@@ -71,10 +76,18 @@ impl Gathering {
         }
     }
 
+    /// When the count stands still, looks for a member that was answered instead.
     #[track_caller]
-    fn wait_blocked(&self, master: &Server) {
+    fn wait_blocked(&mut self, master: &Server) {
+        let (mut count, mut since) = (0, Instant::now());
         wait_until("the crowd to block", || {
-            master.blocked_clients() == self.blocked
+            if replace(&mut count, master.blocked_clients()) != count {
+                since = Instant::now();
+            } else if since.elapsed() > STANDSTILL {
+                (self.members[..self.blocked].iter_mut()).for_each(Member::assert_unanswered);
+                since = Instant::now();
+            }
+            count == self.blocked
         });
     }
 }

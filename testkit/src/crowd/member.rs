@@ -1,5 +1,7 @@
 //! One client of a crowd, with the scripts and channels that it expects to keep.
 
+use std::io::ErrorKind;
+
 use super::Crowd;
 use crate::{Client, Endpoint};
 
@@ -45,6 +47,18 @@ impl Member {
 
     pub fn block(&mut self) {
         self.client.send(["BLPOP", QUEUE, "0"]);
+    }
+
+    pub fn assert_unanswered(&mut self) {
+        let set_nonblocking = |client: &Client, on| {
+            (client.socket().set_nonblocking(on)).expect("cannot configure a socket");
+        };
+        set_nonblocking(&self.client, true);
+        match self.client.try_read() {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {}
+            outcome => panic!("a blocked pop got {outcome:?}"),
+        }
+        set_nonblocking(&self.client, false);
     }
 
     pub fn read_job(&mut self) {
