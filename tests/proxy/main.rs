@@ -34,3 +34,11 @@ fn proxy_for(deployment: &Deployment) -> ProxyBuilder {
 fn project_file(path: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
 }
+
+/// The ACL rules that a page of the manual gives `user`, on the nodes and on the sentinels.
+fn documented_rules(page: &str, user: &str) -> [String; 2] {
+    let (manual, prefix) = (project_file(page), format!("user {user} on >PASSWORD "));
+    let rules = manual.lines().filter_map(|line| line.strip_prefix(&prefix));
+    let rules: Vec<String> = rules.map(Into::into).collect();
+    rules.try_into().expect("the manual gives two ACLs")
+}

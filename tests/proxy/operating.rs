@@ -16,7 +16,7 @@ use std::process::Command;
 
 use testkit::{Deployment, Identity, Port, Proxy, Signal, scratch_dir, wait_until};
 
-use crate::{BINARY, project_file};
+use crate::{BINARY, documented_rules, project_file};
 
 /// What a run that ends by itself left behind.
 #[derive(Debug)]
@@ -114,9 +114,5 @@ fn is_listening(port: &Port) -> bool {
 
 /// The rules that the manual gives as the least for Redis and for Sentinel.
 fn least_acls() -> [String; 2] {
-    let manual = project_file("docs/operations.md");
-    let rules =
-        (manual.lines()).filter_map(|line| line.strip_prefix("user masterline on >PASSWORD "));
-    let rules: Vec<String> = rules.map(Into::into).collect();
-    rules.try_into().expect("the manual gives two ACLs")
+    documented_rules("docs/operations.md", "masterline")
 }

@@ -7,7 +7,7 @@ use testkit::{Deployment, Process, Server};
 
 use super::script::{blocks, programs, shell};
 use super::{Traffic, deployment, stop};
-use crate::project_file;
+use crate::{documented_rules, project_file};
 
 /// A node's host or pod, with the hook installed.
 struct Host<'a> {
@@ -68,14 +68,11 @@ fn lifecycle() -> [String; 3] {
 
 /// The hook logs in with the least rights that the manual gives.
 fn with_hook_user(replicas: usize) -> Option<Deployment> {
-    let manual = project_file("docs/switchover.md");
-    let rules =
-        (manual.lines()).filter_map(|line| line.strip_prefix("user switchover on >PASSWORD "));
-    let [on_nodes, on_sentinels] = rules.collect::<Vec<_>>().try_into().unwrap();
+    let [on_nodes, on_sentinels] = documented_rules("docs/switchover.md", "switchover");
     deployment(|builder| {
         (builder.replicas(replicas))
-            .user("switchover", "PASSWORD", on_nodes)
-            .sentinel_user("switchover", "PASSWORD", on_sentinels)
+            .user("switchover", "PASSWORD", &on_nodes)
+            .sentinel_user("switchover", "PASSWORD", &on_sentinels)
     })
 }
 

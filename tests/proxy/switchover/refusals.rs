@@ -5,7 +5,7 @@ use std::fs;
 use testkit::{Deployment, Server, Switchover, SwitchoverBuilder, scratch_dir, server_lacks};
 
 use super::{OTHER, Stage, TARGET, assert_priorities, calm, command};
-use crate::{BINARY, project_file, proxy_for};
+use crate::{BINARY, proxy_for};
 
 #[test]
 fn the_documented_rights_are_enough_over_tls() {
@@ -160,11 +160,7 @@ fn master_selects_one_of_several_routes() {
 
 /// The rules for nodes and for sentinels, as the manual gives them.
 fn documented_rules() -> [String; 2] {
-    let manual = project_file("docs/switchover.md");
-    let rules = manual
-        .lines()
-        .filter_map(|line| line.strip_prefix("user switchover on >PASSWORD "));
-    Vec::from_iter(rules.map(String::from)).try_into().unwrap()
+    crate::documented_rules("docs/switchover.md", "switchover")
 }
 
 fn with_documented_users() -> testkit::DeploymentBuilder {
