@@ -34,6 +34,13 @@ pub fn by_kind(options: &Options, cores: &Cores) {
     for (kind, outcomes) in kinds.iter().filter(|(_, outcomes)| !outcomes.is_empty()) {
         row(&[kind.name()], outcomes);
     }
+    let [(_, switchovers), ..] = &kinds;
+    assert!(
+        switchovers
+            .iter()
+            .all(|round| round.lost + round.errors == 0),
+        "a switchover lost a write or caused an error"
+    );
     let [ours, sentinels, _] = kinds.map(|(_, outcomes)| middle(&outcomes, |round| round.write));
     if (ours / sentinels).is_finite() {
         println!(

@@ -120,21 +120,18 @@ pub fn run(
         .for_each(|members| members.assert_intact(master));
 
     reports.iter().for_each(Report::assert_consistent);
+    if kind == Kind::Switchover {
+        redis.wait_settled();
+        assert_eq!(traces(&redis), before, "a switchover left a trace");
+    }
     let [first, second] = &reports;
-    let outcome = Outcome {
+    Outcome {
         write: first.longest_write().max(second.longest_write()),
         read: first.longest_read.max(second.longest_read),
         lost: first.lost + second.lost,
         errors: first.errors() + second.errors() + heard.map_or(0, |heard| heard.errors),
         heard,
-    };
-    if kind == Kind::Switchover {
-        reports.iter().for_each(Report::assert_flawless);
-        assert_eq!(outcome.errors, 0, "a PUBLISH failed");
-        redis.wait_settled();
-        assert_eq!(traces(&redis), before, "a switchover left a trace");
     }
-    outcome
 }
 
 fn switch_over<'a>(redis: &'a Deployment, target: &'a Server, binary: &Path) -> &'a Server {
