@@ -110,8 +110,9 @@ impl Broadcast {
         };
         for mut subscriber in self.subscribers {
             match publisher.heard_by(&mut subscriber) {
-                Ok(messages) => heard.gaps += usize::from(messages != publisher.acknowledged),
-                Err(_) => heard.closed += 1,
+                Ok(messages) if messages == publisher.acknowledged => {}
+                Ok(_) if ping(&mut subscriber).is_ok() => heard.gaps += 1,
+                _ => heard.closed += 1,
             }
         }
         heard
@@ -145,6 +146,15 @@ impl Publisher {
             }
         }
     }
+}
+
+/// A subscriber that is being closed for a gap may still hear a marker first.
+fn ping(subscriber: &mut Client) -> io::Result<()> {
+    let mut reply = subscriber.try_call(["PING"])?;
+    while reply.items()[0] != "pong" {
+        reply = subscriber.try_read()?;
+    }
+    Ok(())
 }
 
 fn name(channel: usize) -> String {
