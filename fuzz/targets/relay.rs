@@ -185,7 +185,11 @@ fn topology(generation: u64, gate: Gate, guarded: bool) -> Arc<Topology> {
             replicas: 1,
             strict: generation.is_multiple_of(2),
         }),
-        ..Topology::serving("node:1".parse().unwrap(), generation, Duration::from_secs(2))
+        ..Topology::serving(
+            "node:1".parse().unwrap(),
+            generation,
+            Duration::from_secs(2),
+        )
     })
 }
 
