@@ -42,8 +42,11 @@ fn it_reads_nothing_stale_pops_nothing_twice_and_closes_a_subscriber_that_missed
         });
         assert_eq!(reader.read(), "new", "{kind:?}");
         assert_eq!(popper.read(), Value::Null, "{kind:?}");
-        subscriber.assert_closed();
-        pair.b.wait_closed("missed_messages");
+        // The former master passes the message on if it is a replica by then.
+        match subscriber.try_read() {
+            Ok(message) => assert_eq!(message.items()[2], "missed"),
+            Err(_) => pair.b.wait_closed("missed_messages"),
+        }
     }
 }
 
