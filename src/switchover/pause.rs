@@ -17,6 +17,7 @@ use crate::fleet::{self, Notice};
 const HOLD: Duration = Duration::from_secs(1);
 /// How long the proxies get to finish what they have in flight.
 const DRAIN: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_micros(500);
 /// The bounds of one `CLIENT PAUSE`, which is otherwise half of down-after.
 const SHORTEST_TERM: Duration = Duration::from_millis(500);
 const LONGEST_TERM: Duration = Duration::from_secs(2);
@@ -46,6 +47,7 @@ impl Pause {
         let mut holding = 0;
         let drained = async {
             while holding < told {
+                sleep(POLL).await;
                 match self.master.subscribers(fleet::HOLDING).await {
                     Ok(count) => holding = count,
                     Err(_) => break,

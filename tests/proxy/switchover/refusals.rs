@@ -12,14 +12,10 @@ fn the_documented_rights_are_enough_over_tls() {
     if server_lacks("ACLs on Sentinel", 6, 2) {
         return;
     }
-    let redis = with_documented_users().mutual_tls().start();
+    let redis = with_documented_users().tls().start();
     redis.hasten();
-    let identity = redis.ca().issue_local();
-    let tls = |leg| {
-        let (ca, cert, key) = (redis.ca().cert(), &identity.cert, &identity.key);
-        format!("{leg}.tls = {{ ca = {ca:?}, cert = {cert:?}, key = {key:?} }}\n")
-    };
-    let route = tls("redis") + &tls("sentinel") + "lend_certificate = true";
+    let tls = |leg| format!("{leg}.tls.ca = {:?}\n", redis.ca().cert());
+    let route = tls("redis") + &tls("sentinel");
     let stage = Stage::with(redis, &route);
     let file = stage.proxies[0].dir().join("proxy.toml");
     let command = logged_in(&stage.redis).args(["--config", file.to_str().unwrap()]);
