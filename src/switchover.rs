@@ -36,6 +36,7 @@ pub use error::Error;
 use handover::Handover;
 use lock::Lock;
 use node::Node;
+use pause::Laggards;
 use picture::Picture;
 use plan::Plan;
 use priorities::Priorities;
@@ -67,6 +68,7 @@ pub async fn run(route: &Route, request: &Request, console: &Console) -> Result<
         deployment: Deployment::find(route, redis).await?,
         console,
         lock: Lock::default(),
+        laggards: Laggards::default(),
         priorities: Priorities::default(),
     };
     let mut switchover = Switchover {
@@ -87,6 +89,7 @@ struct Context<'a> {
     deployment: Deployment,
     console: &'a Console,
     lock: Lock,
+    laggards: Laggards,
     priorities: Priorities,
 }
 

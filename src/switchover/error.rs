@@ -57,6 +57,8 @@ pub enum Error {
     Behind(Address),
     #[error("the sentinels do not yet see {0} as the best replica")]
     Unfavoured(Address),
+    #[error("a proxy is slow to hold its writes")]
+    SlowProxy,
     #[error("interrupted; nothing is changed")]
     Interrupted,
     #[error("gave up after {0:?}, and the master has not moved: {1}")]
@@ -110,6 +112,7 @@ impl Error {
                     | Self::NoLeader
                     | Self::Unlinked(_)
                     | Self::Behind(_)
+                    | Self::SlowProxy
                     | Self::Unfavoured(_)
                     | Self::Returned(_)
             ),

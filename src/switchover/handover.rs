@@ -13,8 +13,8 @@ use super::{Context, Error, promotion};
 
 /// The time from the hold to `SENTINEL FAILOVER` is taken as this much, and so many times what the
 /// same checks took without a pause. To miss the leader's tick costs 75 ms, so it errs on the long side.
-const HEAD_START: Duration = Duration::from_millis(6);
-const HEAD_START_REHEARSALS: u32 = 3;
+const HEAD_START: Duration = Duration::from_millis(8);
+const HEAD_START_REHEARSALS: u32 = 4;
 /// How long the nodes get to link to the new master before the proxies are assumed to wait for
 /// Sentinel's announcement.
 const LINKING: Duration = Duration::from_millis(500);
@@ -55,7 +55,7 @@ impl Handover {
         last_check()?;
         let pause = Pause::new(&plan);
         let steps = async {
-            pause.begin(console).await?;
+            pause.begin(console, &context.laggards).await?;
             let goal = prepare(context, &plan).await?;
             last_check()?;
             ask_leader(context, &plan).await?;

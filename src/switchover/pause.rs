@@ -2,10 +2,11 @@
 //!
 //! Both stops end by themselves, so a command that dies leaves no deployment stuck.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::node::Node;
 use super::plan::Plan;
@@ -28,6 +29,21 @@ pub struct Pause {
     since: Instant,
 }
 
+/// Counts the attempts that were called off because a proxy did not hold in time.
+///
+/// That proxy's writes would be caught by the pause, and be in doubt should the master die then.
+/// They would not be lost, so a proxy that never holds cannot prevent a switchover.
+#[derive(Default)]
+pub struct Laggards(Cell<u32>);
+
+impl Laggards {
+    const EXCUSES: u32 = 2;
+
+    fn excuse(&self) -> bool {
+        self.0.replace(self.0.get().saturating_add(1)) < Self::EXCUSES
+    }
+}
+
 impl Pause {
     pub fn new(plan: &Plan) -> Self {
         Self {
@@ -42,21 +58,20 @@ impl Pause {
     }
 
     /// After an error too, the pause has to be called off.
-    pub async fn begin(&self, console: &Console) -> Result<(), Error> {
+    pub async fn begin(&self, console: &Console, laggards: &Laggards) -> Result<(), Error> {
         let told = self.notify(Notice::Hold(HOLD)).await?;
-        let mut holding = 0;
-        let drained = async {
-            while holding < told {
-                sleep(POLL).await;
-                match self.master.subscribers(fleet::HOLDING).await {
-                    Ok(count) => holding = count,
-                    Err(_) => break,
-                }
-            }
-        };
-        // The pause is what makes the switch safe, so a slow proxy is not waited for.
-        let _ = timeout(DRAIN, drained).await;
+        let deadline = Instant::now() + DRAIN;
+        let (mut holding, mut overdue) = (0, false);
+        // The last count is taken after the deadline, in case it is this process that was slow.
+        while holding < told && !overdue {
+            sleep(POLL).await;
+            overdue = Instant::now() >= deadline;
+            holding = self.master.subscribers(fleet::HOLDING).await?;
+        }
         console.say(format!("Proxies holding writes: {holding} of {told}."));
+        if holding < told && laggards.excuse() {
+            return Err(Error::SlowProxy);
+        }
         self.renew().await?;
         console.say(match self.master.can_pause() {
             true => format!("Paused writes on {}.", self.master),

@@ -86,7 +86,7 @@ impl Stage {
     }
 
     /// Starts `command`, and does `mischief` between its hold and its pause. If the machine is too
-    /// slow to hit that moment, does none and returns `false`.
+    /// slow to hit that moment, returns `false`.
     fn before_the_pause(
         &self,
         command: SwitchoverBuilder,
@@ -103,8 +103,15 @@ impl Stage {
         if in_time {
             mischief();
         }
+        laggard.call(["SUBSCRIBE", fleet::HOLDING]);
         switchover.signal_worker(worker, Signal::CONT);
-        (switchover, in_time)
+        Step::Pausing.wait(&switchover);
+        let log = switchover.log();
+        let first = log.lines().find(|line| line.starts_with("Proxies holding"));
+        (
+            switchover,
+            in_time && first.is_some_and(|line| line.ends_with("3 of 3.")),
+        )
     }
 
     /// Waits for the deployment to recover by itself and to serve every client, then checks what

@@ -64,7 +64,9 @@ fn a_failover_on_another_sentinel_is_not_joined_by_a_second() {
     });
     let outcome = switchover.finish();
     assert!(!in_time || !outcome.output.contains("Asked"), "{outcome}");
-    redis.wait_switch(old);
+    if in_time {
+        redis.wait_switch(old);
+    }
     stage.assert_flawless();
 }
 

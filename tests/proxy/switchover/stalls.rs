@@ -38,6 +38,17 @@ fn a_replica_that_stalls_as_the_pause_begins_has_it_called_off() {
     stage.assert_flawless();
 }
 
+#[test]
+fn a_proxy_that_never_holds_gets_two_more_chances() {
+    let stage = Stage::start();
+    let mut laggard = stage.redis.master().client();
+    laggard.call(["SUBSCRIBE", masterline::fleet::PROXIES]);
+    let outcome = stage.command().run();
+    outcome.assert(0, "a proxy is slow to hold its writes");
+    outcome.assert(0, "Writes paused");
+    stage.assert_flawless();
+}
+
 /// Nobody has made sure that this replica has every write.
 #[test]
 fn a_replica_that_becomes_eligible_at_the_last_moment_is_not_promoted_unchecked() {
