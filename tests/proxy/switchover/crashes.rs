@@ -1,6 +1,6 @@
 //! The leader, the target or the old master is killed at each step, and stays dead.
 
-use testkit::wait_until;
+use testkit::{server_version, wait_until};
 
 use super::{
     Stage, Step, WRITERS, assert_crash, assert_direct_writes_kept, calm, direct_load, leader,
@@ -48,7 +48,11 @@ fn the_leader_dies_after_the_promotion_with_no_target_given() {
     Step::Promoted.wait(&switchover);
     leader(&stage.redis, &switchover).kill();
     switchover.finish().assert(0, "Writes paused");
-    stage.assert_flawless();
+    // On Redis 6.0 the proxies may come to the promoted node just after the second hold.
+    match server_version().at_least(6, 2) {
+        true => stage.assert_flawless(),
+        false => assert_crash(stage, 0),
+    }
 }
 
 /// A replica that was still chained behind the old master would now be promoted without the
