@@ -247,13 +247,16 @@ impl Discovery {
         let readable = self
             .assess_replicas(self.advanced)
             .filter(|(_, r)| r.readable);
+        let forewarned = self.sentinels.forewarns(self.advanced);
         Topology {
             master: self.generation.as_ref().map(|generation| Master {
                 subscribers_due: self.fleet.subscribers_due(),
                 ..generation.master.clone()
             }),
             gate: self.gate,
-            forewarned: self.sentinels.forewarns(self.advanced),
+            forewarned,
+            demotion_due: self.fleet.is_holding()
+                && (forewarned || self.has_live_attempt(self.advanced)),
             awaits_subscribers: self.fleet.awaits_subscribers(),
             room: self.room.get(),
             guard: self.guard_policy.guard(&self.settings).map(|guard| Guard {

@@ -105,6 +105,12 @@ impl Session {
         self.fragile || self.marks_link() || self.is_listening()
     }
 
+    /// Whether a replay on another link restores all that it has, and it misses nothing meanwhile.
+    pub fn loses_nothing_with_its_link(&self) -> bool {
+        let hears = self.is_listening() || self.tracking.is_some() || self.pinned;
+        !(hears || self.fragile) && self.watch() == Watch::None
+    }
+
     /// Whether the client leaves something on a link that the next owner must not inherit.
     #[inline]
     pub fn marks_link(&self) -> bool {

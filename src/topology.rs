@@ -18,6 +18,8 @@ pub struct Topology {
     pub gate: Gate,
     /// A sentinel has set out to fail over, so a WATCH that began now would have to be carried over.
     pub forewarned: bool,
+    /// A switchover has paused the master's writes, and is about to make it a replica.
+    pub demotion_due: bool,
     /// Subscribers, on this proxy or another, may still be on their way to the master.
     pub awaits_subscribers: bool,
     /// Absent while the master does not say how many connections it has and takes.
@@ -143,6 +145,7 @@ impl Topology {
             }),
             gate: Gate::Open,
             forewarned: false,
+            demotion_due: false,
             awaits_subscribers: false,
             room: None,
             guard: None,

@@ -44,6 +44,8 @@ pub(super) struct Pool {
     descriptors: Arc<Descriptors>,
     /// The descriptors of private links that were lost, kept so that their owners can open others.
     reserved: Vec<Descriptor>,
+    /// Those of other closed links, whose sockets are dropped before the next link is dialled.
+    closing: Vec<Descriptor>,
 }
 
 /// Why a link is closed.
@@ -83,6 +85,7 @@ impl Pool {
             stamps: 0,
             descriptors,
             reserved: Vec::new(),
+            closing: Vec::new(),
         }
     }
 
@@ -305,8 +308,9 @@ impl Pool {
             Phase::Queued(_) | Phase::Dialling | Phase::Handshake => false,
             _ => true,
         };
-        if link.owner().is_some() && loss != Loss::Dropped {
-            self.reserved.extend(link.take_descriptor());
+        match link.owner().is_some() && loss != Loss::Dropped {
+            true => self.reserved.extend(link.take_descriptor()),
+            false => self.closing.extend(link.take_descriptor()),
         }
         self.dials.finish(key);
         self.transition(key, cx, |place| place.phase = Phase::Closed);
@@ -318,6 +322,7 @@ impl Pool {
         if let Some(link) = self.links.remove(key) {
             self.profiles.unlist(key, link.place());
             link.discard(cx);
+            self.closing.pop();
         }
     }
 
@@ -449,7 +454,6 @@ impl Pool {
         Ok(key)
     }
 
-    /// A link that is closed here is closed before the next is dialled.
     fn descriptor(&mut self, purpose: Purpose, cx: &mut Context) -> Option<Descriptor> {
         let free = match purpose {
             Purpose::PrivateLink => self
@@ -461,10 +465,9 @@ impl Pool {
                 .take(purpose)
                 .or_else(|| self.reserved.pop()),
         };
-        free.or_else(|| {
-            let spare = self.profiles.any_spare()?;
-            self.close(spare, Loss::Dropped, cx);
-            self.links[spare].take_descriptor()
+        free.or_else(|| self.closing.pop()).or_else(|| {
+            self.close(self.profiles.any_spare()?, Loss::Dropped, cx);
+            self.closing.pop()
         })
     }
 
@@ -549,6 +552,9 @@ mod tests {
             pool.assign(&mut clients[owners[12]], profile, false, upstream, cx)
                 .is_ok()
         );
+        pool.release(&mut clients[owners[1]], false, cx);
+        let again = pool.assign(&mut clients[owners[1]], profile, false, upstream, cx);
+        assert!(again.is_ok(), "the closed link kept its descriptor");
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a planned failover keeps whole, whether Sentinel or `masterline switchover` leads it.
 
+mod blocked;
 mod early;
 mod roles;
 mod slots;

@@ -247,6 +247,10 @@ impl Relay {
         }
         if (client.has_session() || job.mode == Mode::Exclusive) && !self.policy.read_only {
             watches::pass(client, job, &self.upstream)?;
+            let blocks = client.blocking().is_some() && job.class() != Class::Wait;
+            if blocks && self.upstream.topology().demotion_due {
+                return Err(Stall::Held(WaitFor::Master));
+            }
         }
         if let Some(time) = client.hold().retry_at(now) {
             self.cx.schedule.set_alarm(key, time);

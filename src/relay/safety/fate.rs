@@ -129,7 +129,8 @@ pub(in crate::relay) fn cannot_move(
         .resumed_at()
         .is_some_and(|time| !cx.has_passed(time, RECENTLY));
     let fell_behind = link.is_paused() || (cut_off && resumed_recently);
-    if link.is_half_closed() && (unanswered(link).is_some() || session.is_fragile()) {
+    let leaving = link.is_half_closed() && client.life() != Life::Open;
+    if leaving && (unanswered(link).is_some() || session.is_fragile()) {
         Some(if client.life() == Life::HalfClosed {
             CloseReason::Left
         } else {

@@ -69,6 +69,9 @@ impl Composer<'_> {
                 1 => self.ping(),
                 _ => self.subscription(),
             },
+            Family::Plain if self.one_in(3) && self.may_write() => {
+                self.ask("INFO #", Expect::Exactly(info("master").into()))
+            }
             Family::Plain | Family::Reset => self.plain(),
             Family::Login => self.login(),
             Family::Profile => self.profile(),
@@ -313,8 +316,7 @@ impl Composer<'_> {
 
     fn unusual(&mut self) {
         let error = |text: &str| Expect::Exactly(text.into());
-        match self.random.u8(..6) {
-            4.. if self.may_write() => self.ask("INFO #", error(&info("master"))),
+        match self.random.u8(..4) {
             0 => self.ask("NOSUCH #", error("-ERR unknown command 'NOSUCH'\r\n")),
             1 => self.ask(
                 "SCRIPT KILL #",
