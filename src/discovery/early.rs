@@ -54,6 +54,8 @@ impl Discovery {
             self.journal.timeline.unannounced = true;
             self.begin_generation(claim, asked, &probe, now);
             self.sentinels.set_followed(true);
+            // That promotion is the one in use now, so nothing of it is left to check.
+            self.promotion_sent = false;
             self.early = Some(EarlyMaster {
                 former: elected,
                 until: Some(now.instant + UNANNOUNCED),

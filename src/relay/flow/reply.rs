@@ -132,7 +132,8 @@ impl Relay {
         let special = client.is_closed()
             || client.outbox().retry().is_some()
             || client.session().is_listening();
-        if special || link.framer().stream().is_some() || !link.is_ready() {
+        let ordinary = link.is_ready() && link.unleased_since().is_none();
+        if special || link.framer().stream().is_some() || !ordinary {
             return false;
         }
         let withholding = self
@@ -192,7 +193,7 @@ impl Relay {
             LARGE
         };
         let (start, mut rewritten) = (&input[..link.framer().scanned()], None);
-        if start.len() < least.max(LARGE) {
+        if start.len() < least.max(LARGE) || link.unleased_since().is_some() {
             return;
         }
         let stream = match link.log().head().map(|head| head.origin) {
@@ -378,6 +379,9 @@ impl Relay {
     }
 
     fn refusal(&self, key: LinkKey, sent: Sent, answer: &[u8]) -> Option<Refusal> {
+        if self.pool[key].unleased_since().is_some() && !sent.writes() {
+            return Some(Refusal::Stale);
+        }
         if sent.flags.contains(Flags::NAMES_ROLE) && !sent.writes() && !self.policy.read_only {
             let queued = self.clients[sent.client].session().queued();
             if role::says_replica(self.pool[key].log().head_request(), queued, answer) {
@@ -413,7 +417,9 @@ impl Relay {
             client.push_reply(answer, cx);
         }
         let ran = sent.mode != Mode::Queued && client.session().transaction().is_none();
-        let forgeable = ran && sent.command.class().is_opaque() && refusal != Refusal::NoReplicas;
+        let forgeable = ran
+            && sent.command.class().is_opaque()
+            && matches!(refusal, Refusal::Replica | Refusal::Loading);
         let (link, profile) = self.pool.with_profile(key);
         // One question behind the client's requests answers for them all.
         if forgeable && !client.route().is_testing_refusal() {

@@ -17,6 +17,10 @@ use crate::topology::{Gate, Master, Topology};
 
 impl Relay {
     pub(crate) fn set_topology(&mut self, topology: Arc<Topology>) {
+        if (topology.master.as_ref()).is_some_and(|it| it.generation != self.upstream.generation())
+        {
+            self.learn_fates();
+        }
         let former = self.upstream.set_topology(Arc::clone(&topology));
         let generation = self.upstream.generation();
         let replaced = (former.master.as_ref()).filter(|master| master.generation != generation);
@@ -118,6 +122,21 @@ impl Relay {
             .filter(|it| it.session().watched().is_some());
         let chores = watchers.map(|client| Chore::Wake(client.key())).collect();
         self.cx.schedule.chores_mut().add(chores, self.cx.now);
+    }
+
+    /// No lease will come for what links have read. Their reads are sent again, but among the replies
+    /// may be the refusals of writes, which would otherwise be in doubt.
+    fn learn_fates(&mut self) {
+        let waiting = |link: &Link| {
+            let session = link.owner().map(|owner| self.clients[owner].session());
+            link.unleased_since().is_some()
+                && link.owes_write()
+                && link.framer().stream().is_none()
+                && session.is_none_or(Session::loses_nothing_with_its_link)
+        };
+        for key in self.pool.open_where(waiting) {
+            self.take_input(key, true);
+        }
     }
 
     fn switch(&mut self, former: &Master) {

@@ -17,6 +17,8 @@ pub(in crate::relay) enum Refusal {
     Loading,
     /// `min-replicas-to-write`, while the replicas are still moving to a new master.
     NoReplicas,
+    /// A read that was answered, but perhaps after another node had taken over.
+    Stale,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,10 +1,10 @@
 //! When the proxy follows a promoted node before Sentinel has announced it.
 
-use testkit::{Deployment, PATIENCE, Server, server_lacks, wait_until};
+use testkit::{Deployment, Load, PATIENCE, Server, Switchover, server_lacks, wait_until};
 
-use super::{Pair, deployment, follow, route, wait_state, wait_using};
+use super::{Kind, Pair, deployment, follow, route, wait_state, wait_using};
 use crate::features::stage::MOMENT;
-use crate::proxy_for;
+use crate::{BINARY, proxy_for};
 
 /// Node 1 is promoted by a leader that dies before it tells anyone. Node 2 stays behind node 0.
 fn unannounced() -> Pair {
@@ -68,6 +68,39 @@ fn writes_are_held_again_when_the_former_master_says_master() {
     follow(new, old);
     assert_eq!(client.read(), 1);
     assert_eq!(old.run("GET n"), "1");
+}
+
+#[test]
+fn a_proxy_that_hears_of_no_hold_sends_the_writes_that_the_pause_caught_again() {
+    if server_lacks("CLIENT PAUSE WRITE", 6, 2) {
+        return;
+    }
+    let redis = deployment().user("deaf", "secret", "-@all +ping +role +info");
+    let redis = redis.start();
+    let login = "redis = { username = 'deaf', password = 'secret' }";
+    let proxy = proxy_for(&redis).route(login).start();
+    redis.wait_followed(1);
+    let load = Load::builder(proxy.endpoint())
+        .writers(2)
+        .readers(2)
+        .start();
+    for _ in 0..3 {
+        load.wait_flowing();
+        Switchover::builder(BINARY, &redis).run().assert_success();
+    }
+    load.finish(&mut redis.master().client()).assert_flawless();
+}
+
+#[test]
+fn the_move_ahead_of_the_announcement_is_recorded_as_one_failover() {
+    let pair = Pair::start();
+    for _ in 0..4 {
+        pair.fail_over(Kind::Switchover);
+    }
+    for proxy in [&pair.a, &pair.b] {
+        proxy.wait_metric(r#"masterline_failovers_total{kind="planned"}"#, 4.0);
+        assert_eq!(proxy.metric("masterline_interruptions_total"), 0.0);
+    }
 }
 
 #[test]
