@@ -56,7 +56,7 @@ use self::schedule::Stall;
 pub use self::shared::Shared;
 use self::shutdown::Shutdown;
 use self::sweeps::Sweeps;
-use self::upstream::{Handover, ReplyLimit, Upstream};
+use self::upstream::{Handover, ReplyLimit, Upstream, Withdrawal};
 use crate::address::Address;
 use crate::descriptors::Descriptor;
 use crate::policy::Policy;
@@ -72,6 +72,7 @@ pub struct Relay {
     planner: Planner,
     upstream: Upstream,
     handover: Handover,
+    withdrawal: Withdrawal,
     reply_limit: ReplyLimit,
     safety: Safety,
     budget: Budget,
@@ -132,6 +133,7 @@ impl Relay {
             pool: Pool::new(Arc::clone(shared.descriptors())),
             planner: Planner::default(),
             handover: Handover::default(),
+            withdrawal: Withdrawal::default(),
             reply_limit: ReplyLimit::new(),
             safety: Safety::new(policy.read_only, now),
             budget: Budget::new(Arc::clone(&shared), &policy.limits, &mut cx),

@@ -4,6 +4,7 @@ mod handover;
 mod outage;
 mod replicas;
 mod reply_limit;
+mod withdrawal;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,6 +13,7 @@ pub(super) use self::handover::Handover;
 use self::outage::Outage;
 use self::replicas::Replicas;
 pub(super) use self::reply_limit::{Limit, ReplyLimit};
+pub(super) use self::withdrawal::Withdrawal;
 use super::context::Context;
 use super::schedule::{Stall, WaitFor};
 use crate::address::Address;

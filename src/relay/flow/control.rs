@@ -53,6 +53,7 @@ impl Relay {
             }
         }
         (self.handover).advance(&self.pool, &mut self.upstream, &mut self.cx);
+        (self.withdrawal).advance(&mut self.pool, &self.clients, &mut self.cx);
         if self.loader.is_loading() && self.upstream.master_allows(Needs::default()) {
             self.loader
                 .advance(&mut self.pool, &self.upstream, &mut self.cx);

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::command::Class;
 use crate::relay::Relay;
 use crate::relay::feature::read_only;
 use crate::relay::key::LinkKey;
 use crate::relay::pool::{Link, Loss, Phase};
 use crate::relay::safety::fate;
 use crate::relay::schedule::Chore;
+use crate::relay::upstream::Withdrawal;
 use crate::resp::write;
 use crate::session::Session;
 use crate::stats::CloseReason;
@@ -50,10 +50,8 @@ impl Relay {
         {
             self.follow_gate(former.gate);
         }
-        if topology.demotion_due && !former.demotion_due && !self.policy.read_only {
-            let private = self.pool.open_where(|link| link.owner().is_some());
-            let chores = private.into_iter().map(Chore::Withdraw).collect();
-            self.cx.schedule.chores_mut().add_last(chores, self.cx.now);
+        if topology.demotion_due != former.demotion_due && !self.policy.read_only {
+            self.withdrawal = Withdrawal::new(topology.demotion_due, &self.pool);
         }
         (self.safety).release_leased(&mut self.clients, &self.upstream, &mut self.cx);
         if self.policy.read_only {
@@ -68,7 +66,6 @@ impl Relay {
         for chore in self.cx.schedule.chores_mut().take_slice(self.cx.now) {
             match chore {
                 Chore::Leave(link) => self.leave(link),
-                Chore::Withdraw(link) => self.withdraw(link),
                 Chore::Wake(client) => self.cx.schedule.wake(client),
             }
         }
@@ -207,20 +204,6 @@ impl Relay {
         let chores = resting.into_iter().map(|(_, key)| Chore::Leave(key));
         (self.cx.schedule.chores_mut()).add(chores.collect(), self.cx.now);
         self.run_teardown();
-    }
-
-    /// A demotion ends all blocked requests in one go, and with thousands of them the node serves
-    /// nobody meanwhile. So they are ended in turn before, while no write can serve them.
-    fn withdraw(&mut self, key: LinkKey) {
-        let due = |link: &&Link| self.topology().demotion_due && link.is_at_rest();
-        let Some(link) = self.pool.open(key).filter(due) else {
-            return;
-        };
-        let blocked = fate::unanswered(link).filter(|it| it.command.class() != Class::Wait);
-        let session = blocked.map(|sent| self.clients[sent.client].session());
-        if session.is_some_and(Session::loses_nothing_with_its_link) {
-            self.pool[key].half_close(&mut self.cx);
-        }
     }
 
     /// Messages may still be on their way to a subscriber. The answer to a PING comes behind them.

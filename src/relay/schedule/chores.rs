@@ -14,8 +14,6 @@ const REST: Duration = Duration::from_micros(100);
 pub(in crate::relay) enum Chore {
     /// End a link to a former master.
     Leave(LinkKey),
-    /// End the blocked request on a link to a master that is about to be demoted.
-    Withdraw(LinkKey),
     Wake(ClientKey),
 }
 
@@ -33,11 +31,6 @@ impl Chores {
             .into_iter()
             .rev()
             .for_each(|it| self.queue.push_front(it));
-        self.due = (!self.queue.is_empty()).then_some(now);
-    }
-
-    pub fn add_last(&mut self, chores: Vec<Chore>, now: Instant) {
-        self.queue.extend(chores);
         self.due = (!self.queue.is_empty()).then_some(now);
     }
 
