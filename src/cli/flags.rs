@@ -10,6 +10,7 @@ use tracing::Level;
 use super::environment;
 use crate::address::Address;
 use crate::config::{ConfigError, Durability, Endpoint, LogFormat, Overrides, Source};
+use crate::policy::InDoubt;
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -38,6 +39,10 @@ pub(super) struct Flags {
     #[arg(long, global = true, env = "MASTERLINE_DURABILITY")]
     #[arg(value_name = "MODE", value_parser = word::<Durability>(["async", "replicated"]))]
     durability: Option<Durability>,
+    /// What a client gets for a write that may or may not have run; close suits Celery and RQ [default: error]
+    #[arg(long, global = true, env = "MASTERLINE_IN_DOUBT")]
+    #[arg(value_name = "HOW", value_parser = word::<InDoubt>(["error", "close"]))]
+    in_doubt: Option<InDoubt>,
     /// Admit clients from other hosts even while Redis asks for no password
     #[arg(long, global = true, env = "MASTERLINE_ALLOW_PASSWORDLESS_REMOTE")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL")]
@@ -69,6 +74,7 @@ impl Flags {
                 listen: self.listen.clone(),
                 sentinels: self.sentinel.clone(),
                 durability: self.durability,
+                in_doubt: self.in_doubt,
                 allow_passwordless_remote: self.allow_passwordless_remote,
                 redis: environment::login("REDIS")?,
                 sentinel: environment::login("SENTINEL")?,

@@ -6,6 +6,7 @@ use super::document::LegTable;
 use super::error::invalid;
 use super::{ConfigError, Document, Durability, Endpoint, LogFormat, Secret};
 use crate::address::Address;
+use crate::policy::InDoubt;
 
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
@@ -17,6 +18,7 @@ pub struct Overrides {
     pub listen: Option<Endpoint>,
     pub sentinels: Vec<Address>,
     pub durability: Option<Durability>,
+    pub in_doubt: Option<InDoubt>,
     pub allow_passwordless_remote: Option<bool>,
     pub redis: LoginOverrides,
     pub sentinel: LoginOverrides,
@@ -51,6 +53,7 @@ impl Overrides {
                 route.sentinels.clone_from(&self.sentinels);
             }
             set(&mut route.durability, &self.durability);
+            set(&mut route.in_doubt, &self.in_doubt);
             set(
                 &mut route.allow_passwordless_remote,
                 &self.allow_passwordless_remote,

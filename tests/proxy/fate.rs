@@ -123,8 +123,10 @@ fn a_sent_write_is_in_doubt_at_once_and_never_repeated() {
 }
 
 #[test]
-fn a_write_in_doubt_closes_its_client_where_the_route_says_so() {
-    let stage = Stage::new("in_doubt = 'close'");
+fn a_write_in_doubt_closes_its_client_where_a_variable_says_so() {
+    let mut stage = Stage::new("");
+    let proxy = proxy_for(&stage.redis).env("MASTERLINE_IN_DOUBT", "close");
+    stage.proxy = proxy.start();
     let (mut writer, mut reader) = (stage.client(), stage.client());
     stage.crash_with_in_flight(&mut writer, &["INCR n"]);
     writer.assert_closed();

@@ -43,7 +43,7 @@ fn main() {
     // Celery exits on an error that it does not know, and reconnects after a close.
     let closing = Proxy::builder(&masterline)
         .follow(&redis)
-        .route("in_doubt = 'close'")
+        .args(["--in-doubt", "close"])
         .start();
     redis.wait_followed(2);
 

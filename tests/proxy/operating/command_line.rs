@@ -34,6 +34,7 @@ fn a_wrong_variable_is_named() {
         ("MASTERLINE_THREADS", "many"),
         ("MASTERLINE_LISTEN", "6479"),
         ("MASTERLINE_DURABILITY", "sync"),
+        ("MASTERLINE_IN_DOUBT", "retry"),
         ("MASTERLINE_TAKEOVER", "perhaps"),
     ] {
         let outcome = run(&["check"], &[(name, value)]);
