@@ -195,7 +195,10 @@ impl Relay {
             self.admission.handle_hello(answer);
         }
         match handshake::judge_hello(answer, link, profile) {
-            Hello::Fit(id) => link.set_server_id(id),
+            Hello::Fit(id) => {
+                link.set_server_id(id);
+                link.confirmation_mut().handle_hello(answer);
+            }
             Hello::WrongRole => return self.reject_node(key),
             Hello::AskRole => {
                 return link.send_internal(Service::Role, &write::request(&["ROLE"]), &mut self.cx);

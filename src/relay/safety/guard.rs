@@ -19,6 +19,8 @@ use crate::topology;
 
 /// Returns at once, and needs the same right as any WAIT.
 const NO_WAIT: &[u8] = b"*3\r\n$4\r\nWAIT\r\n$1\r\n0\r\n$1\r\n0\r\n";
+/// Is replicated, changes nothing, and unlike PUBLISH reaches no subscriber of a pattern.
+const MARK: &[u8] = b"*3\r\n$8\r\nSPUBLISH\r\n$19\r\n__masterline__:wait\r\n$0\r\n\r\n";
 
 #[derive(Debug, Default)]
 pub(in crate::relay) struct Guard {
@@ -120,6 +122,10 @@ impl Guard {
             if link.owner().is_some() {
                 // Up to Redis 7.0 any command lifts the offset, also for a user who may not publish.
                 link.send_unheeded(NO_WAIT, cx);
+            }
+            // A write that changed nothing may have seen one that no replica has yet.
+            if !link.confirmation().counts_every_command() && link.usage() != Use::GuardProbe {
+                link.send_unheeded(MARK, cx);
             }
             link.confirmation_mut().set_asked(armed.terms.replicas);
             link.send_internal(Service::Confirm, &armed.wait, cx);

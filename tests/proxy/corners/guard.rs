@@ -33,6 +33,30 @@ fn an_element_popped_after_blocking_waits_for_the_replicas() {
 }
 
 #[test]
+fn a_write_that_changes_nothing_waits_for_the_replicas_to_have_what_it_saw() {
+    let redis = steady().start();
+    let proxy = proxy_for(&redis).route(REPLICATED).start();
+    proxy.wait_metric("masterline_guard_replicas", 2.0);
+    let mut listener = proxy.client();
+    listener.run("PSUBSCRIBE *masterline*wait*");
+    let mut named = proxy.client();
+    named.run("CLIENT SETNAME own");
+    let (master, replica) = (redis.master(), redis.replicas()[0]);
+    for (mut client, first, retry) in [
+        (proxy.client(), "SADD paid order", "SADD paid order"),
+        (named, "DEL paid", "DEL paid"),
+    ] {
+        assert_eq!(client.run("SET warm up"), "OK");
+        replica.freeze();
+        assert_eq!(master.run(first), 1);
+        client.run(retry).assert_error("INDOUBT");
+        replica.thaw();
+        assert_eq!(client.run(retry), 0);
+    }
+    assert_eq!(listener.run("PING").items()[0], "pong");
+}
+
+#[test]
 fn a_replica_that_joins_puts_no_write_in_doubt() {
     let redis = Deployment::start();
     let proxy = proxy_for(&redis).route(REPLICATED).start();

@@ -1,6 +1,7 @@
 //! One link's part in the split-brain guard: whose writes its next WAIT confirms.
 
 use crate::relay::key::ClientKey;
+use crate::resp::reply;
 
 #[derive(Debug, Default)]
 pub(in crate::relay) struct Confirmation {
@@ -12,6 +13,7 @@ pub(in crate::relay) struct Confirmation {
     asked: u32,
     /// An ACL refuses WAIT.
     forbidden: bool,
+    counts_every_command: bool,
 }
 
 impl Confirmation {
@@ -56,6 +58,18 @@ impl Confirmation {
 
     pub fn set_asked(&mut self, replicas: u32) {
         self.asked = replicas;
+    }
+
+    /// Whether WAIT is known to cover all that the last command saw. From Redis 7.2 on, it covers
+    /// only the last one that was replicated.
+    pub fn counts_every_command(&self) -> bool {
+        self.counts_every_command
+    }
+
+    pub fn handle_hello(&mut self, answer: &[u8]) {
+        let version = reply::field(answer, "version").and_then(reply::text);
+        self.counts_every_command =
+            version.is_some_and(|it| it.starts_with(b"6.") || it.starts_with(b"7.0."));
     }
 
     #[inline]
