@@ -19,7 +19,7 @@ use self::lease::Lease;
 use super::client::{Client, Clients, Proof, Stage, WithheldReply};
 use super::context::Context;
 use super::key::{ClientKey, LinkKey};
-use super::pool::{Flags, Link, Phase, Pool, Sent};
+use super::pool::{Flags, Link, Pool, Sent};
 use super::schedule::KeyQueue;
 use super::upstream::Upstream;
 use crate::policy::InDoubt;
@@ -83,9 +83,7 @@ impl Safety {
     /// Returns whether what the link has just read must wait for a lease.
     #[inline]
     pub fn defers_input(&mut self, link: &mut Link, cx: &mut Context) -> bool {
-        // A large reply that is under way began under a lease.
-        let finishing = matches!(link.phase(), Phase::Finishing(_));
-        if self.read_lease.covers(cx.now) || finishing || !link.owes_read() {
+        if self.read_lease.covers(cx.now) || !link.owes_read() {
             return false;
         }
         link.set_unleased_since(Some(cx.now), cx);

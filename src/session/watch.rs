@@ -257,6 +257,7 @@ impl Snapshot {
             [
                 write::request(value),
                 write::request(&[b"PEXPIRETIME".as_slice(), key]),
+                write::request(&[b"PTTL".as_slice(), key]),
             ]
         };
         self.readers.iter().zip(keys).flat_map(read).collect()
@@ -265,16 +266,24 @@ impl Snapshot {
     /// Returns whether that was the last reply; `None` if a value cannot be read.
     fn record(&mut self, answer: &[u8]) -> Option<bool> {
         let index = self.digests.len();
-        let digest = match (index % 2, self.readers.get(index / 2)?) {
-            // Before Redis 7.0 there is no PEXPIRETIME, and its error is the same on both nodes.
+        let unknown = Digest::default();
+        let digest = match (index % 3, self.readers.get(index / 3)?) {
+            (1, _) if reply::is_error(answer) => unknown,
             (1, _) => Sha1::from(answer).digest(),
+            // Before Redis 7.0 there is no PEXPIRETIME, so only "never" can be compared.
+            (2, _) if self.digests.last() == Some(&unknown) => {
+                reply::integer(answer).filter(|left| *left < 0)?;
+                *self.digests.last_mut()? = Sha1::from(answer).digest();
+                unknown
+            }
+            (2, _) => unknown,
             _ if reply::is_error(answer) => return None,
             (_, Reader::Set) => unordered_digest(answer, 1),
             (_, Reader::Hash) => unordered_digest(answer, 2),
             _ => Sha1::from(answer).digest(),
         };
         self.digests.push(digest);
-        Some(self.digests.len() == 2 * self.readers.len())
+        Some(self.digests.len() == 3 * self.readers.len())
     }
 }
 
@@ -304,7 +313,7 @@ mod tests {
     use crate::resp::write::words;
 
     const SIZE: [&str; 2] = ["+hash\r\n", ":90\r\n"];
-    const VALUE: [&str; 2] = ["*4\r\n+a\r\n+1\r\n+b\r\n+2\r\n", ":-1\r\n"];
+    const VALUE: [&str; 3] = ["*4\r\n+a\r\n+1\r\n+b\r\n+2\r\n", ":-1\r\n", ":-1\r\n"];
 
     fn feed(watched: &mut Watched, replies: &[&str], in_multi: Option<i64>) -> Progress {
         let mut handle = |reply: &&str| watched.handle_reply(reply.as_bytes(), in_multi);
@@ -329,17 +338,24 @@ mod tests {
 
     #[test]
     fn equal_values_in_any_order_restore_the_watch_and_others_lose_it() {
-        for (value, expiry, equal) in [
-            ("*4\r\n+b\r\n+2\r\n+a\r\n+1\r\n", ":-1\r\n", true),
-            ("*4\r\n+a\r\n+2\r\n+b\r\n+1\r\n", ":-1\r\n", false),
-            (VALUE[0], ":5\r\n", false),
+        for (value, expiry, left, equal) in [
+            ("*4\r\n+b\r\n+2\r\n+a\r\n+1\r\n", ":-1\r\n", ":-1\r\n", true),
+            (
+                "*4\r\n+a\r\n+2\r\n+b\r\n+1\r\n",
+                ":-1\r\n",
+                ":-1\r\n",
+                false,
+            ),
+            (VALUE[0], ":5\r\n", ":4\r\n", false),
+            (VALUE[0], "-ERR unknown\r\n", ":-1\r\n", true),
+            (VALUE[0], "-ERR unknown\r\n", ":4\r\n", false),
         ] {
             let mut watched = read(&["+OK\r\n", "*0\r\n"], None);
             feed(&mut watched, &["*0\r\n"], None);
             watched.lose_link();
-            let reads = vec![words("HGETALL k"), words("PEXPIRETIME k")];
+            let reads = ["HGETALL k", "PEXPIRETIME k", "PTTL k"].map(words).to_vec();
             assert_eq!(watched.restore(), Some((words("WATCH k"), reads)));
-            let progress = feed(&mut watched, &[value, expiry], None);
+            let progress = feed(&mut watched, &[value, expiry, left], None);
             assert_eq!(progress == Progress::Differs, !equal);
             assert_eq!(
                 (watched.may_be_carried(), watched.is_lost()),

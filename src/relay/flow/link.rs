@@ -133,6 +133,10 @@ impl Relay {
         if !due || !(client.session().is_present() || rewatches) {
             return;
         }
+        let withdrawn = self.topology().demotion_due && client.blocking().is_some();
+        if withdrawn && stall.is_held() && client.session().loses_nothing_with_its_link() {
+            return;
+        }
         if client.life() != Life::Open {
             // The client is leaving, so publishers need not wait for it.
             return self.handover.note_restored(key, &mut self.cx);

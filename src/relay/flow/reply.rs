@@ -3,7 +3,7 @@
 use crate::buffer::{Buffer, LARGE};
 use crate::command::Class;
 use crate::relay::backpressure::{self, Pace, Room};
-use crate::relay::client::Stage;
+use crate::relay::client::{Life, Stage};
 use crate::relay::feature::{role, wait, watches};
 use crate::relay::key::{ClientKey, LinkKey};
 use crate::relay::pool::{
@@ -26,15 +26,26 @@ const STREAMED: &[u8] = b"+\r\n";
 impl Relay {
     /// Handles what was read into [`Relay::link_input`].
     pub(crate) fn handle_link_read(&mut self, key: LinkKey, length: usize) {
-        let fresh = length > 0 && !self.safety.defers_input(&mut self.pool[key], &mut self.cx);
-        self.take_input(key, fresh);
+        self.take_frames(key, length > 0, false);
     }
 
-    /// `fresh` says that the input has bytes to look at.
+    /// Handles input that had to wait for a lease. `fresh` says that there is some.
     pub(super) fn take_input(&mut self, key: LinkKey, fresh: bool) {
+        self.take_frames(key, fresh, true);
+    }
+
+    fn take_frames(&mut self, key: LinkKey, mut fresh: bool, mut leased: bool) {
         let mut input = self.pool[key].lend_input();
         let mut whole = fresh;
         while whole && !input.is_empty() && !self.pool[key].is_closed() {
+            // A large reply that is under way began under a lease.
+            if !leased && self.pool[key].framer().stream().is_none() {
+                leased = !self.safety.defers_input(&mut self.pool[key], &mut self.cx);
+                if !leased {
+                    fresh = false;
+                    break;
+                }
+            }
             whole = self.pass_run(key, &mut input) || self.take_frame(key, &mut input);
             self.run_teardown();
         }
@@ -203,7 +214,10 @@ impl Relay {
             },
             Some(Origin::Client(sent)) if !self.clients[sent.client].is_closed() => {
                 let client = &self.clients[sent.client];
-                if reply::is_error(start) || !may_stream(sent, client.session()) {
+                // Redis may cut the reply to a withdrawn read short, which is then sent again.
+                let withdrawn =
+                    link.is_half_closed() && client.life() == Life::Open && !sent.writes();
+                if reply::is_error(start) || !may_stream(sent, client.session()) || withdrawn {
                     return;
                 }
                 if sent.mode == Mode::Exclusive {

@@ -247,8 +247,12 @@ impl Relay {
         }
         if (client.has_session() || job.mode == Mode::Exclusive) && !self.policy.read_only {
             watches::pass(client, job, &self.upstream)?;
-            let blocks = client.blocking().is_some() && job.class() != Class::Wait;
-            if blocks && self.upstream.topology().demotion_due {
+            // An XREAD that has yet to learn where its `$` stands must ask this master.
+            if self.upstream.topology().demotion_due
+                && job.class() == (Class::StreamRead { group: false })
+                && client.blocking().is_some()
+                && client.anchor_requests().is_empty()
+            {
                 return Err(Stall::Held(WaitFor::Master));
             }
         }

@@ -128,7 +128,6 @@ impl Relay {
             let session = link.owner().map(|owner| self.clients[owner].session());
             link.unleased_since().is_some()
                 && link.owes_write()
-                && link.framer().stream().is_none()
                 && session.is_none_or(Session::loses_nothing_with_its_link)
         };
         for key in self.pool.open_where(waiting) {
@@ -184,7 +183,7 @@ impl Relay {
         for key in self.pool.open_where(|link| link.node().is_master) {
             let link = &self.pool[key];
             let reader = link.framer().stream().and_then(|stream| stream.to);
-            if let Some(reader) = reader.filter(|_| link.unleased_since().is_none()) {
+            if let Some(reader) = reader {
                 // Cutting a reply short would cost its client the connection.
                 let phase = Phase::Finishing(self.cx.now + STRAGGLERS);
                 self.pool.set_phase(key, phase, &mut self.cx);

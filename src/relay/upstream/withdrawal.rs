@@ -48,6 +48,7 @@ impl Withdrawal {
 
 fn may_withdraw(link: &Link, clients: &Clients) -> bool {
     link.is_at_rest()
+        && !link.framer().is_mid_frame()
         && fate::unanswered(link).is_some_and(|sent| {
             sent.command.class() != Class::Wait
                 && clients[sent.client].session().loses_nothing_with_its_link()

@@ -13,6 +13,7 @@ fn they_leave_the_master_while_it_is_paused_and_are_served_by_the_next() {
     let pair = Pair::start();
     let (old, new) = (pair.redis.node(0), pair.redis.node(1));
     let mut workers: Vec<_> = (0..100).map(|_| pair.a.client()).collect();
+    workers[0].run("CLIENT SETNAME first");
     for worker in &mut workers {
         worker.send_all(&["BLPOP jobs 0"]);
     }
@@ -32,6 +33,9 @@ fn they_leave_the_master_while_it_is_paused_and_are_served_by_the_next() {
         !clients.contains("cmd=blpop") && !clients.contains("cmd=xread")
     });
     assert_eq!(pair.a.client().run("EXISTS jobs"), 0);
+    let mut latecomer = pair.a.client();
+    latecomer.send_all(&["XREAD BLOCK 0 STREAMS log $"]);
+    wait_until("it to learn where $ stands", || old.calls("xrevrange") == 2);
     new.thaw();
     wait_until("the promotion", || new.is_master());
     follow(old, new);
@@ -46,5 +50,7 @@ fn they_leave_the_master_while_it_is_paused_and_are_served_by_the_next() {
         .collect();
     popped.sort();
     assert_eq!(popped, jobs);
-    assert_eq!(reader.read().items()[0].items()[1].items().len(), 1);
+    for mut reader in [reader, latecomer] {
+        assert_eq!(reader.read().items()[0].items()[1].items().len(), 1);
+    }
 }

@@ -6,10 +6,13 @@ use super::{Kind, Pair, deployment, follow, route, wait_state, wait_using};
 use crate::features::stage::MOMENT;
 use crate::{BINARY, proxy_for};
 
-/// Node 1 is promoted by a leader that dies before it tells anyone. Node 2 stays behind node 0.
-fn unannounced() -> Pair {
+fn three_nodes() -> Pair {
     let builder = Deployment::builder().down_after(PATIENCE);
-    let pair = Pair::on(builder.failover_timeout(PATIENCE));
+    Pair::on(builder.failover_timeout(PATIENCE))
+}
+
+/// Node 1 is promoted by a leader that dies before it tells anyone. Node 2 stays behind node 0.
+fn unannounced(pair: Pair) -> Pair {
     pair.redis.node(1).run("CONFIG SET replica-priority 1");
     let leader = pair.redis.sentinel(2);
     pair.redis.hasten();
@@ -30,7 +33,7 @@ fn nodes(pair: &Pair) -> [&Server; 3] {
 
 #[test]
 fn a_replica_behind_the_former_master_keeps_writes_held_until_it_is_repointed() {
-    let pair = unannounced();
+    let pair = unannounced(three_nodes());
     let [old, new, chained] = nodes(&pair);
     wait_until("the chain to carry the new stream", || {
         chained.replicates(old) && chained.info("master_replid") == new.info("master_replid")
@@ -52,8 +55,22 @@ fn a_replica_behind_the_former_master_keeps_writes_held_until_it_is_repointed() 
 }
 
 #[test]
+fn a_large_reply_that_is_under_way_is_finished_by_the_demoted_master() {
+    const LENGTH: usize = 32 << 20;
+    let pair = three_nodes();
+    let mut reader = pair.a.client();
+    reader.run(&format!("SETRANGE large {} x", LENGTH - 1));
+    pair.redis.wait_replicated();
+    reader.send_all(&["GET large"]);
+    wait_until("the reply to begin", || reader.has_input());
+    let pair = unannounced(pair);
+    wait_state(&pair.a, "no_master");
+    assert_eq!(reader.read().text().len(), LENGTH);
+}
+
+#[test]
 fn writes_are_held_again_when_the_former_master_says_master() {
-    let pair = unannounced();
+    let pair = unannounced(three_nodes());
     let [old, new, other] = nodes(&pair);
     follow(other, new);
     wait_using(&pair.a, new);

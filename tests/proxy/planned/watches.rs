@@ -1,7 +1,7 @@
 //! A WATCH that is open in a planned failover holds, unless its keys change.
 
 use masterline::fleet::{HOLDING, PROXIES};
-use testkit::{Client, Proxy, Server, Value, server_lacks, wait_until};
+use testkit::{Client, Proxy, Server, Value, server_lacks, server_version, wait_until};
 
 use super::{KINDS, Kind, Pair, deployment, incident, listeners};
 use crate::features::stage::{PROTOCOLS, repeat_during, speaking};
@@ -43,7 +43,10 @@ fn a_watch_on_any_type_outlasts_the_whole_failover_also_inside_multi() {
                 None
             );
         }
-        writer.run("SET string v EX 1000");
+        writer.run("SET string v");
+        if server_version().at_least(7, 0) {
+            writer.run("EXPIRE string 1000");
+        }
         let watch = |protocol, in_multi| {
             let mut client = speaking(protocol, pair.b.client());
             client.run("WATCH hash set zset list stream");
@@ -84,6 +87,21 @@ fn a_write_that_reaches_the_new_master_first_fails_the_transaction() {
     assert_eq!(commit(&mut client, "k"), None);
     assert_eq!(new.run("GET k"), "2");
     assert_eq!(incident(&pair.b, "planned")["cost"]["watches_lost"], 1);
+}
+
+#[test]
+fn a_new_expiry_that_reaches_the_new_master_first_fails_the_transaction() {
+    let pair = Pair::start();
+    let mut client = pair.b.client();
+    client.pipeline(&["SET lock 1 EX 1000", "WATCH lock"]);
+    pair.redis.begin_failover(0);
+    wait_until("the expiry to be read", || {
+        pair.redis.node(0).calls("pttl") > 0
+    });
+    pair.b.freeze();
+    assert_eq!(pair.a.client().run("EXPIRE lock 2000"), 1);
+    pair.b.thaw();
+    assert_eq!(commit(&mut client, "lock"), None);
 }
 
 #[test]

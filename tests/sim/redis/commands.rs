@@ -176,7 +176,7 @@ impl Redis {
                 }
                 reply(bulk(&node.entries().to_string()))
             }
-            (["PEXPIRETIME", _], _) => reply(":-1\r\n"),
+            (["PEXPIRETIME" | "PTTL", _], _) => reply(":-1\r\n"),
             (["PING"], _) => reply("+PONG\r\n"),
             ([name, script, ..], Some(tag)) if name.starts_with("EVAL") => {
                 if !name.starts_with("EVALSHA") {

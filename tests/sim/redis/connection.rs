@@ -91,7 +91,7 @@ impl Request {
             tag = tag.or_else(|| Tag::parse(word));
         }
         // The proxy's own questions about a client's keys name those keys.
-        let own = ["XREVRANGE", "TYPE", "MEMORY", "DUMP", "PEXPIRETIME"];
+        let own = ["XREVRANGE", "TYPE", "MEMORY", "DUMP", "PEXPIRETIME", "PTTL"];
         let tag = tag.filter(|_| !own.iter().any(|name| line.starts_with(name)));
         Self { line, tag }
     }
