@@ -55,6 +55,8 @@ const PREFIXES: &[(&str, ServerError)] = {
         ("MASTERDOWN ", MasterDown),
         ("REDIRECT ", Redirect),
         ("NOREPLICAS Not enough good", NoReplicas),
+        ("ERR WAIT cannot be used with replica", ReadOnly),
+        ("ERR WAITAOF cannot be used with replica", ReadOnly),
         ("UNBLOCKED force", Demoted),
         ("BUSY ", Busy),
         ("DENIED ", Denied),

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use crate::clock::{MS, Time};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Listener};
 use crate::nodes::Health;
 use crate::redis::Redis;
 use crate::scenario::Feature;
@@ -89,7 +89,13 @@ impl Deployment {
                 }
                 self.handed_over = false;
             }
-            Step::Abort => sentinels.abort(),
+            Step::Abort => {
+                sentinels.abort();
+                // A master that is left demoted fails the probes of its links.
+                if redis.nodes[subject].is_replica() {
+                    ledger.troubles.note_break(Listener::Write, ledger.now);
+                }
+            }
             Step::Demote => {
                 redis.kill_links(subject, ledger);
                 redis.follow(subject, ledger);

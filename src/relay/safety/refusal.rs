@@ -73,10 +73,13 @@ mod tests {
     fn a_refusal_is_found_in_a_reply_or_an_aborted_transaction_but_not_among_results() {
         let (set, transaction) = (&["SET k v"][..], &["MULTI", "SET k v", "EXEC"][..]);
         let aborted = "+OK\r\n-READONLY no\r\n-EXECABORT Transaction discarded because of previous errors.\r\n";
+        let unwaited = "-ERR WAIT cannot be used with replica instances.\r\n";
         let mut bench = Bench::new();
         for (lines, frame, read_only, refusal) in [
             (set, "-READONLY no\r\n", false, Some(Refusal::Replica)),
             (set, "-READONLY no\r\n", true, None),
+            (&["WAIT 1 25"], unwaited, false, Some(Refusal::Replica)),
+            (&["WAIT 1 25"], unwaited, true, None),
             (
                 set,
                 "-NOREPLICAS Not enough good replicas to write.\r\n",

@@ -93,7 +93,10 @@ impl Standing<'_> {
                 (facts.revoked && revoked) || errors::may_lack_target(self.app, habits, ledger)
             }
             CloseReason::StateLost => self.lost_state(listener, ledger),
-            CloseReason::MissedMessages => habits.has_listened && troubles.upset(listener, 0),
+            CloseReason::MissedMessages => {
+                let changing = self.any(|pending| pending.changes_state && moved(pending));
+                habits.has_listened && (changing || troubles.upset(listener, 0))
+            }
             CloseReason::BreaksLinks => account.breaks >= 3 && self.any(moved),
             CloseReason::ClientLimit => {
                 let front = self.pipeline.pending().front();
