@@ -221,7 +221,10 @@ fn is_from_node(pending: &Pending, frame: &[u8], habits: &Habits, ledger: &Ledge
         }
         Class::Tracking if starts("-ERR The client ID") => may_lack_target(tag.app, habits, ledger),
         Class::Wait if starts("-ERR WAIT cannot") || starts("-UNBLOCKED force") => {
-            on_read_listener || ledger.troubles.upset(Listener::Write, ledger[tag].since)
+            let number = tag.number - 1;
+            let behind_refusal = number > 0 && ledger[Tag { number, ..tag }].bounced;
+            let upset = ledger.troubles.upset(Listener::Write, ledger[tag].since);
+            on_read_listener || behind_refusal || upset
         }
         Class::Subscribe(_) if starts("-OOM") => ledger.has(Feature::FullMemory),
         // A refusal that stands, where the node's own answer would name a replica.

@@ -272,7 +272,9 @@ impl Log {
             start = range.end;
             let mut origin = entry.origin;
             if entry.client().is_some() && chosen(&entry, taken > 0) {
-                entries.push((entry, range.clone(), taken == entry.length));
+                // On a link that stays open, the rest of a request follows its start.
+                let sent = taken == entry.length || (open && taken > 0);
+                entries.push((entry, range.clone(), sent));
                 origin = Origin::Discard {
                     preface: entry.preface(),
                 };
@@ -443,11 +445,13 @@ mod tests {
     #[test]
     fn a_recall_tells_sent_requests_from_the_rest_and_leaves_no_half_of_one() {
         let bench = &mut Bench::new();
-        let (mut log, _) = log_with(bench, &["GET a", "GET b", "GET c"], true);
-        log.handle_written(words("GET a").len() + 1, false);
-        let recall = log.recall(|_, _| true, true, &mut bench.cx.buffers);
-        assert!(recall.iter().map(|it| it.sent).eq([true, false, false]));
-        assert_eq!(log.writable(), &words("GET b")[1..]);
-        assert!(log.is_consistent(false) && !log.has_unsent_request());
+        for (open, rest) in [(true, &words("GET b")[1..]), (false, &[])] {
+            let (mut log, _) = log_with(bench, &["GET a", "GET b", "GET c"], true);
+            log.handle_written(words("GET a").len() + 1, false);
+            let recall = log.recall(|_, _| true, open, &mut bench.cx.buffers);
+            assert!(recall.iter().map(|it| it.sent).eq([true, open, false]));
+            assert_eq!(log.writable(), rest);
+            assert!(log.is_consistent(false) && !log.has_unsent_request());
+        }
     }
 }
