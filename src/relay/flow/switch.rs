@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::relay::Relay;
 use crate::relay::feature::read_only;
 use crate::relay::key::LinkKey;
-use crate::relay::pool::{Link, Loss, Phase};
+use crate::relay::pool::{Aux, Entry, Link, Loss, Origin, Phase};
 use crate::relay::safety::fate;
 use crate::relay::schedule::Chore;
 use crate::relay::upstream::Withdrawal;
@@ -122,12 +122,13 @@ impl Relay {
     }
 
     /// No lease will come for what links have read. Their reads are sent again, but among the replies
-    /// may be the refusals of writes, which would otherwise be in doubt.
+    /// may be the refusals of writes, which would otherwise be in doubt, and where an XREAD's `$` stands.
     fn learn_fates(&mut self) {
         let waiting = |link: &Link| {
             let session = link.owner().map(|owner| self.clients[owner].session());
+            let is_anchor = |entry: &Entry| matches!(entry.origin, Origin::For(_, Aux::Anchor));
             link.unleased_since().is_some()
-                && link.owes_write()
+                && (link.owes_write() || link.log().entries().iter().any(is_anchor))
                 && session.is_none_or(Session::loses_nothing_with_its_link)
         };
         for key in self.pool.open_where(waiting) {
