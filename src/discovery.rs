@@ -354,7 +354,7 @@ impl Discovery {
             && (Some(&event.master) == in_use || self.early.is_some());
         let announces = matches!(channel, Channel::SwitchMaster | Channel::PromotedReplica);
         if announces && event.subject.as_ref() != in_use {
-            view.note_announcement(now);
+            view.note_announcement(event.subject.clone(), now);
         }
         let followed = announces && event.subject.as_ref() == in_use;
         let twin = !self

@@ -118,6 +118,7 @@ impl Discovery {
             }
         }
         self.fleet.begin(generation.master.generation, now.instant);
+        (self.sentinels.views.values_mut()).for_each(|view| view.note_master(&address));
         self.room = RoomGauge::default();
         self.generation = Some(generation);
         // If requests must still be held, `update_gate` begins a new hold for this master.

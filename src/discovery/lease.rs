@@ -44,8 +44,8 @@ impl Discovery {
 
     fn grantable(&self, heard: Instant) -> Leases {
         let wanted = self.leases.wanted;
-        let switching = self.is_superseded()
-            || (self.sentinels.views.values()).any(SentinelView::has_unread_announcement);
+        let announced = (self.sentinels.views.values()).any(SentinelView::has_unread_announcement);
+        let switching = announced || self.is_superseded();
         let reads = wanted.reads.filter(|_| !switching).and_then(|wanted| {
             if !self.promotion_sent {
                 return Some(heard);
@@ -57,7 +57,7 @@ impl Discovery {
             reads,
             writes: wanted
                 .writes
-                .filter(|_| !self.promotion_sent)
+                .filter(|_| !(self.promotion_sent || announced))
                 .and(Some(heard)),
         }
     }

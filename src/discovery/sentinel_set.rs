@@ -53,6 +53,7 @@ impl SentinelSet {
         if !view.cadence.finish(asked) {
             return;
         }
+        view.end_poll(asked);
         let report = match result {
             Ok(report) => report,
             Err(problem) => {

@@ -47,8 +47,8 @@ pub(super) struct SentinelView {
     attempt_as_of: Instant,
     /// When it last set out to fail over.
     tried: Option<Instant>,
-    /// When an event last named a master that is not in use.
-    announced: Option<Instant>,
+    /// When an event named a master that is not in use, and which, until a later poll has ended.
+    announced: Option<(Instant, Option<Address>)>,
 }
 
 /// A failover that this sentinel leads.
@@ -132,13 +132,22 @@ impl SentinelView {
         self.attempt_as_of = now;
     }
 
-    pub fn note_announcement(&mut self, now: Instant) {
-        self.announced = Some(now);
+    pub fn note_announcement(&mut self, master: Option<Address>, now: Instant) {
+        self.announced = Some((now, master));
+    }
+
+    /// The failure of an earlier poll says nothing: this process may have stood still.
+    pub fn end_poll(&mut self, asked: Instant) {
+        self.announced.take_if(|(at, _)| *at <= asked);
+    }
+
+    pub fn note_master(&mut self, address: &Address) {
+        (self.announced).take_if(|(_, master)| master.as_ref() == Some(address));
     }
 
     /// An event has named another master, and the poll that will bear it out is still to come.
     pub fn has_unread_announcement(&self) -> bool {
-        self.is_reachable() && self.announced > Some(self.asked)
+        self.announced.is_some()
     }
 
     /// When its forewarning of a failover ends, if that is yet to come.

@@ -30,6 +30,21 @@ fn writes_are_held_at_the_election_and_released_at_the_first_switch() {
 }
 
 #[test]
+fn an_announcement_withholds_the_leases_though_the_last_poll_of_its_sentinel_failed() {
+    let mut world = World::serving();
+    world.sentinels[2].health = Health::Frozen;
+    world.run(3000);
+    assert!(world.grants_a_lease());
+    world.sentinels[2].health = Health::Up;
+    world.emit(2, "+promoted-slave", Some(1));
+    world.sentinels[2].health = Health::Frozen;
+    world.run(2);
+    assert!(!world.grants_a_lease());
+    world.run(3000);
+    assert!(world.grants_a_lease(), "a later poll has failed too");
+}
+
+#[test]
 fn polling_alone_holds_writes_before_the_promotion() {
     let mut world = World::new(3, 3);
     world.events = false;

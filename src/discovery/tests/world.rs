@@ -121,6 +121,12 @@ impl World {
         self.incidents.iter().map(|i| i.kind).collect()
     }
 
+    pub fn grants_a_lease(&mut self) -> bool {
+        let now = self.now();
+        (self.discovery).handle(Input::Signal(Signal::LeaseWanted), now);
+        self.discovery.grant_leases(now).is_some()
+    }
+
     pub fn reload(&mut self) {
         self.send(0, Input::Settings(self.settings.clone()));
     }
