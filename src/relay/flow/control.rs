@@ -344,7 +344,10 @@ impl Relay {
         match upkeep {
             Upkeep::Nothing if cx.has_passed(link.used_at(), STRAGGLERS) => self.pool[key].trim(),
             Upkeep::Nothing | Upkeep::Watch => {}
-            Upkeep::Close(loss) => self.pool.close(key, loss, cx),
+            Upkeep::Close(loss) => {
+                self.learn_fates(key);
+                self.pool.close(key, loss, &mut self.cx);
+            }
             Upkeep::Probe => self.probe(key),
             Upkeep::TakeBack => self.pool.take_back(key, cx),
             Upkeep::Bypass(_) if fate::movable(link).is_empty() => {}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::relay::Relay;
 use crate::relay::feature::read_only;
 use crate::relay::key::LinkKey;
-use crate::relay::pool::{Aux, Entry, Link, Loss, Origin, Phase};
+use crate::relay::pool::{Aux, Entry, Loss, Origin, Phase};
 use crate::relay::safety::fate;
 use crate::relay::schedule::Chore;
 use crate::relay::upstream::Withdrawal;
@@ -19,7 +19,9 @@ impl Relay {
     pub(crate) fn set_topology(&mut self, topology: Arc<Topology>) {
         if (topology.master.as_ref()).is_some_and(|it| it.generation != self.upstream.generation())
         {
-            self.learn_fates();
+            for key in self.pool.open_where(|link| link.unleased_since().is_some()) {
+                self.learn_fates(key);
+            }
         }
         let former = self.upstream.set_topology(Arc::clone(&topology));
         let generation = self.upstream.generation();
@@ -121,17 +123,17 @@ impl Relay {
         self.cx.schedule.chores_mut().add(chores, self.cx.now);
     }
 
-    /// No lease will come for what links have read. Their reads are sent again, but among the replies
+    /// No lease will come for what the link has read. Its reads are sent again, but among the replies
     /// may be the refusals of writes, which would otherwise be in doubt, and where an XREAD's `$` stands.
-    fn learn_fates(&mut self) {
-        let waiting = |link: &Link| {
-            let session = link.owner().map(|owner| self.clients[owner].session());
-            let is_anchor = |entry: &Entry| matches!(entry.origin, Origin::For(_, Aux::Anchor));
-            link.unleased_since().is_some()
-                && (link.owes_write() || link.log().entries().iter().any(is_anchor))
-                && session.is_none_or(Session::loses_nothing_with_its_link)
+    pub(super) fn learn_fates(&mut self, key: LinkKey) {
+        let Some(link) = (self.pool.open(key)).filter(|it| it.unleased_since().is_some()) else {
+            return;
         };
-        for key in self.pool.open_where(waiting) {
+        let session = link.owner().map(|owner| self.clients[owner].session());
+        let is_anchor = |entry: &Entry| matches!(entry.origin, Origin::For(_, Aux::Anchor));
+        if (link.owes_write() || link.log().entries().iter().any(is_anchor))
+            && session.is_none_or(Session::loses_nothing_with_its_link)
+        {
             self.take_input(key, true);
         }
     }

@@ -1,10 +1,10 @@
 //! When the proxy follows a promoted node before Sentinel has announced it.
 
-use testkit::{Deployment, Load, PATIENCE, Server, Switchover, server_lacks, wait_until};
+use testkit::{Deployment, PATIENCE, Server, server_lacks, wait_until};
 
 use super::{Kind, Pair, deployment, follow, route, wait_state, wait_using};
 use crate::features::stage::MOMENT;
-use crate::{BINARY, proxy_for};
+use crate::proxy_for;
 
 fn three_nodes() -> Pair {
     let builder = Deployment::builder().down_after(PATIENCE);
@@ -88,24 +88,27 @@ fn writes_are_held_again_when_the_former_master_says_master() {
 }
 
 #[test]
-fn a_proxy_that_hears_of_no_hold_sends_the_writes_that_the_pause_caught_again() {
+fn a_write_that_the_demoted_master_refuses_is_sent_again_though_a_read_follows_it() {
     if server_lacks("CLIENT PAUSE WRITE", 6, 2) {
         return;
     }
-    let redis = deployment().user("deaf", "secret", "-@all +ping +role +info");
-    let redis = redis.start();
-    let login = "redis = { username = 'deaf', password = 'secret' }";
-    let proxy = proxy_for(&redis).route(login).start();
-    redis.wait_followed(1);
-    let load = Load::builder(proxy.endpoint())
-        .writers(2)
-        .readers(2)
-        .start();
-    for _ in 0..3 {
-        load.wait_flowing();
-        Switchover::builder(BINARY, &redis).run().assert_success();
-    }
-    load.finish(&mut redis.master().client()).assert_flawless();
+    let pair = three_nodes();
+    let mut client = pair.a.client();
+    client.run("CLIENT SETNAME caught");
+    let mut operator = pair.redis.node(0).client();
+    operator.run("CLIENT PAUSE 50000 WRITE");
+    client.send_all(&["INCR n", "GET n"]);
+    pair.a.wait_caught_up();
+    let pair = unannounced(pair);
+    wait_state(&pair.a, "no_master");
+    operator.run("CLIENT UNPAUSE");
+    wait_until("the proxy to give up the link", || {
+        !operator.run("CLIENT LIST").text().contains("name=caught")
+    });
+    let [_, new, chained] = nodes(&pair);
+    follow(chained, new);
+    assert_eq!(client.read(), 1);
+    assert_eq!(client.read(), "1");
 }
 
 #[test]
