@@ -75,9 +75,8 @@ impl Driver {
             let mut lease_from = None;
             if self.discovery.may_grant_lease() {
                 let now = Instant::now();
-                // The runtime looks at the sockets, and the peers' tasks pass on what it finds.
-                yield_now().await;
-                lease_from = (inputs.capacity() > 0).then_some(now);
+                let looked = look_at_sockets().await;
+                lease_from = (looked && inputs.capacity() > 0).then_some(now);
             }
             for input in iter::from_fn(|| inputs.try_recv().ok()).take(MAX_INPUTS) {
                 self.handle(input);
@@ -223,5 +222,38 @@ fn summarise(route: Option<&str>, incident: &Incident) {
         warn!(route, "{incident}");
     } else {
         info!(route, "{incident}");
+    }
+}
+
+/// Returns once the runtime has looked at the sockets, and the peers' tasks have passed on what it
+/// found. Any wake-up ends a yield, so it is done in a task that nothing else can wake.
+async fn look_at_sockets() -> bool {
+    tokio::spawn(yield_now()).await.is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+    use std::pin::pin;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stray_wake_up_does_not_cut_the_look_at_the_sockets_short() {
+        let (mut sentinel, ours) = UnixStream::pair().unwrap();
+        ours.set_nonblocking(true).unwrap();
+        let ours = tokio::net::UnixStream::from_std(ours).unwrap();
+        let listener = tokio::spawn(async move { ours.readable().await });
+        look_at_sockets().await;
+        sentinel.write_all(b"+switch-master").unwrap();
+        let mut look = pin!(look_at_sockets());
+        poll_fn(|cx| {
+            cx.waker().wake_by_ref();
+            look.as_mut().poll(cx)
+        })
+        .await;
+        assert!(listener.is_finished());
     }
 }
