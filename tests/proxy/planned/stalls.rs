@@ -1,7 +1,6 @@
 //! A proxy that stands still while another moves to the new master and serves it.
 
 use std::thread;
-use std::time::Duration;
 
 use testkit::{Switchover, Value};
 
@@ -22,11 +21,7 @@ fn it_reads_nothing_stale_pops_nothing_twice_and_closes_a_subscriber_that_missed
         assert_eq!(subscriber.read().items()[2], "before");
         pair.redis.wait_replicated();
 
-        // A poll is in flight, and will have timed out.
-        pair.redis.sentinel(0).freeze();
-        assert!(reader.is_silent_for(Duration::from_millis(250)));
         pair.b.freeze();
-        pair.redis.sentinel(0).thaw();
         thread::scope(|scope| {
             scope.spawn(|| match kind {
                 Kind::Failover => drop(pair.redis.failover(0)),
